@@ -23,15 +23,15 @@ from shared.tasks.base import Agent, Task, TaskSet
 from shared.trajectory.record import Compacted, Event, Grade, Observation, Opening, Output, Trajectory
 from shared.trajectory.source import Source
 
-_PROMPT = "read"
+PROMPT = "read"
 _REPEAT = "repeat"
-_KEYS = FILES[:8]
+KEYS = FILES[:8]
 
 
 def vocabulary() -> list[str]:
     """The model's tokens: those of the world of trails, and one for each possible fact."""
-    facts = [f" {key}={value}" for key in _KEYS for value in VALUES]
-    return [*world.vocabulary(), *facts, " notes", " question", "ask", _PROMPT, _REPEAT]
+    facts = [f" {key}={value}" for key in KEYS for value in VALUES]
+    return [*world.vocabulary(), *facts, " notes", " question", "ask", PROMPT, _REPEAT]
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Notes:
 def draw_notes(rng: random.Random, split: Split, count: int, noise: int) -> Notes:
     """Random notes of this split, with `count` facts among `noise` other words."""
     while True:
-        keys = rng.sample(_KEYS, count)
+        keys = rng.sample(KEYS, count)
         values = rng.sample(VALUES, count)
         facts = tuple(f"{key}={value}" for key, value in zip(keys, values, strict=True))
         if _split_of_facts(facts) == split:
@@ -63,13 +63,20 @@ def _split_of_facts(facts: Sequence[str]) -> Split:
     return split_of(" ".join(sorted(facts)).encode())
 
 
-def _question(facts: Sequence[str]) -> str:
+def question_of(facts: Sequence[str]) -> str:
+    """The question that asks for these facts."""
     keys = [fact.partition("=")[0] for fact in facts]
     return " ".join(["ask", *keys])
 
 
-def _answer(facts: Sequence[str]) -> str:
+def answer_of(facts: Sequence[str]) -> str:
+    """The turn that says these facts."""
     return " ".join(["found", *facts])
+
+
+def repetition_of(text: str) -> list[Event]:
+    """The events of a lesson that repeats this text word for word."""
+    return [Opening(system="", task=text), Observation(text=_REPEAT), Output(text=text)]
 
 
 class FactTask(Task):
@@ -83,10 +90,10 @@ class FactTask(Task):
     async def attempt(self, agent: Agent, sandboxes: Sandboxes) -> Grade:
         """Only these three turns earn the reward: a second look at the notes would be no test of memory."""
         async with sandboxes.open(Workspace()) as sandbox:
-            await write_files(sandbox, {"notes": self.notes, "question": _question([self.fact])})
+            await write_files(sandbox, {"notes": self.notes, "question": question_of([self.fact])})
             trajectory = await agent(sandbox)
         said = [turn.text for turn in trajectory.turns]
-        right = [turn_of("cat notes"), turn_of("cat question"), _answer([self.fact])]
+        right = [turn_of("cat notes"), turn_of("cat question"), answer_of([self.fact])]
         return Grade(reward=float(said == right))
 
 
@@ -96,7 +103,7 @@ class FactTasks(TaskSet):
     split: Split
     count: PositiveInt
     seed: int
-    facts: int = Field(ge=2, le=len(_KEYS))  # in each task's notes
+    facts: int = Field(ge=2, le=len(KEYS))  # in each task's notes
     noise: tuple[NonNegativeInt, NonNegativeInt]  # the fewest and the most words of it
 
     def all(self) -> Sequence[Task]:
@@ -106,7 +113,7 @@ class FactTasks(TaskSet):
             noise = rng.randint(*self.noise)
             notes = draw_notes(rng, self.split, self.facts, noise)
             fact = rng.choice(notes.facts[1:])
-            tasks.append(FactTask(id=f"{self.split}-{number}", prompt=_PROMPT, notes=notes.text, fact=fact))
+            tasks.append(FactTask(id=f"{self.split}-{number}", prompt=PROMPT, notes=notes.text, fact=fact))
         return tasks
 
 
@@ -128,8 +135,7 @@ class FactLessons(Source):
         for i in range(self.count):
             count = rng.randint(*self.facts)
             if rng.random() < self.repeated:
-                text = draw_notes(rng, "train", count, 0).text
-                events: list[Event] = [Opening(system="", task=text), Observation(text=_REPEAT), Output(text=text)]
+                events = repetition_of(draw_notes(rng, "train", count, 0).text)
             else:
                 most_noise = int(self.noise * grown_share(i, self.ramp * self.count))
                 notes = draw_notes(rng, "train", count, rng.randint(0, most_noise))
@@ -139,12 +145,12 @@ class FactLessons(Source):
 
     def _play(self, notes: Notes, rng: random.Random) -> list[Event]:
         """The events of one lesson. It may ask for several facts, which teaches more in a step."""
-        events: list[Event] = [Opening(system=self.prompts.system, task=_PROMPT, tools=("bash",))]
+        events: list[Event] = [Opening(system=self.prompts.system, task=PROMPT, tools=("bash",))]
         events += [Output(text=turn_of("cat notes")), Observation(text=notes.text)]
         if rng.random() < self.summarised:
-            summary = f"{HEADING}\n{_answer(notes.facts[:1])}"
+            summary = f"{HEADING}\n{answer_of(notes.facts[:1])}"
             events += [Output(purpose="summary", request=self.prompts.summary_request, text=summary)]
             events += [Compacted(summary=summary, proactive=False)]
         asked = rng.sample(notes.facts, rng.randint(1, len(notes.facts)))
-        events += [Output(text=turn_of("cat question")), Observation(text=_question(asked))]
-        return [*events, Output(text=_answer(asked))]
+        events += [Output(text=turn_of("cat question")), Observation(text=question_of(asked))]
+        return [*events, Output(text=answer_of(asked))]
