@@ -26,7 +26,10 @@ class _Comparison(NamedTuple):
 
 @dataclass(frozen=True)
 class Objective:
-    """The loss of a batch: the mean of its examples' losses, however they are spread over passes and ranks."""
+    """The loss of a batch, however it is spread over passes and ranks.
+
+    As in the authors' release, it is sum_i n_i L_i / sum_i n_i, for examples with n_i trained tokens and the loss L_i.
+    """
 
     encoder: Encoder
 
@@ -34,13 +37,15 @@ class Objective:
         """Add the batch's gradient to the network's, and give its loss."""
         ranks = self.encoder.actor.ranks
         head = self.encoder.actor.head.weight
+        tokens = [int(example.mask.sum()) for example in batch]
         loss = torch.zeros(())
         for rows in self._passes(batch):
             comparisons = list(self._compare(batch, rows))
             student = torch.cat([each.student for each in comparisons])
             teacher = torch.cat([each.teacher for each in comparisons])
-            shares = torch.cat([each.weights / each.weights.sum() for each in comparisons])
-            part = reverse_kl(student, teacher, head, shares) * len(rows) / len(batch)
+            weights = torch.cat([each.weights / each.weights.mean() for each in comparisons])
+            share = sum(tokens[row] for row in rows) / sum(tokens)
+            part = reverse_kl(student, teacher, head, weights) * share
             (part * ranks.count).backward()  # FSDP2 averages over ranks
             loss += part.item()
         return ranks.total(loss).item()

@@ -2,14 +2,14 @@
 
 import asyncio
 import logging
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Literal, NamedTuple, Self
 
-from pydantic import PositiveInt, model_validator
+from pydantic import NonNegativeInt, PositiveInt, model_validator
 
 from memory.examples import MemoryExample, example_of, without_compactions
 from shared.agent.compaction import Fixed
@@ -39,7 +39,8 @@ class Prepared:
                 "Raise compaction.summary_tokens."
             )
         if not self.examples:
-            raise UserError(f"There is no example to {phase}. Dropped: {causes}. See agent.context_window.")
+            setting = "min_tokens under `histories`" if self.dropped["too_short"] else "agent.context_window"
+            raise UserError(f"There is no example to {phase}. Dropped: {causes}. See {setting}.")
         if self.dropped["too_long"] > len(self.examples):
             raise UserError(
                 f"Only {len(self.examples)} examples to {phase} fit the window. Dropped: {causes}. "
@@ -70,7 +71,8 @@ class Histories(Settings):
 
     source: Source
     keep_task: bool = True  # false puts the task into the history too, for prompts that have nothing else
-    cuts: PositiveInt = 4  # examples from one run, spread over the turns that fit the window
+    min_tokens: NonNegativeInt = 0  # of a history, beyond what a compaction keeps of its opening
+    cuts: PositiveInt = 4  # examples from one run, spread over the turns from there to the window's end
     compactions: PositiveInt = 1  # in one example, at most. With more, the memory of earlier cuts is carried
     responses: Literal["actor", "recorded"] = "actor"  # recorded is for runs that the actor made itself
     turns: PositiveInt | None = 1  # in a recorded response. null goes on to the run's end
@@ -119,7 +121,7 @@ class Continuations:
         return prepared
 
     def _cuts(self, histories: Histories, run: Trajectory, prepared: Prepared) -> Iterator[_Cut]:
-        """Where a run is cut: before turns that are spread evenly over those whose history fits the window."""
+        """Where a run is cut: before turns that are spread evenly over those whose history is long enough and fits."""
         if any(edit.back_to or edit.opening for edit in run.edits):  # such as for a subagent
             prepared.dropped["several_histories"] += 1
             return
@@ -128,6 +130,10 @@ class Continuations:
         starts = list(ends)
         if histories.keep_task:  # then there is nothing to compact before the first turn
             starts = starts[1:]
+        if not starts:
+            prepared.dropped["too_few_turns"] += 1
+            return
+        starts = self._long_enough(histories, events, starts)
         room = self.core.window - max(self.core.sampling.max_tokens, self.compaction.summary_tokens or 0)
 
         def size(start: int) -> int:
@@ -135,13 +141,25 @@ class Continuations:
 
         fitting = bisect_right(starts, room, key=size)
         if not fitting:
-            prepared.dropped["too_long" if starts else "too_few_turns"] += 1
+            prepared.dropped["too_long" if starts else "too_short"] += 1
         count = min(histories.cuts, fitting)
         places: list[int] = []
         for number in range(1, count + 1):
             place = starts[number * fitting // count - 1]
             places.append(place)
             yield _Cut(histories, run.task_id, events[: ends[place] + 1], places[-histories.compactions :])
+
+    def _long_enough(self, histories: Histories, events: list[Event], starts: list[int]) -> list[int]:
+        """Those of the starts whose history has `min_tokens`."""
+        if not histories.min_tokens:
+            return starts
+
+        def size(shown: list[Event]) -> int:
+            return self.core.count(Trajectory(task_id="", events=shown))
+
+        kept = events[0] if histories.keep_task else events[0].model_copy(update={"task": ""})
+        least = size([kept]) + histories.min_tokens
+        return starts[bisect_left(starts, least, key=lambda start: size(events[:start])) :]
 
     async def _example(self, cut: _Cut) -> MemoryExample | str:
         """The cut's example, or the reason why there is none."""

@@ -20,6 +20,9 @@ steps:
       - hardware=node
       - policy=vllm
       - histories=[perfectblend,runs]
+      - histories.perfectblend.min_tokens=8192  # as in the release
+      - histories.runs.min_tokens=8192
+      - histories.runs.cuts=16
       - histories.runs.compactions=2
       - agent.context_window=131072
       - network.layout=dflash

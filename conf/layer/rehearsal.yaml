@@ -126,6 +126,9 @@ rules:
     set: [network.mlp=null, network.heads=null, network.kv_heads=null, network.head_dim=null,
           train.reconstruct.max_steps=2, train.continue.max_steps=2]
     at_most:
+      histories.perfectblend.min_tokens: 1
+      histories.runs.min_tokens: 1
+      histories.runs.cuts: 4
       network.layers: 2
       network.taps: 2
       network.block: 32

@@ -43,6 +43,8 @@ def _to_version_2(stored: Fields) -> Fields:
         config["advantage"] = {"_target_": "rl.advantages.Grpo"}
         config["loss"] = {"_target_": "rl.losses.Ppo"}
         config["train"]["updates_per_batch"] = 1
+    for histories in config.get("histories", {}).values():
+        histories["min_tokens"] = 0
     if config["stage"] == "evaluate.summhay.agreement":
         config.pop("pricing", None)  # its judge has a copy
     if pricing := config.get("pricing"):
@@ -122,6 +124,7 @@ _CHANGED_IN = {
         ],
         "swe_compressor_qwen30b/collect*": ["tasks.limit", "tasks.sample"],
         "remory_*/collect*": ["tasks.limit", "tasks.sample"],
+        "remory_*/memory*": ["histories.*.min_tokens", "histories.runs.cuts"],
         "*summhay*/*": ["compaction.summary_tokens"],
         "remory_smollm2/*": ["compaction.summary_tokens", "compaction.prefill_heading"],
         "gsm8k_smollm2/rl*": ["agent.context_window", "hardware.tokens_per_pass"],
@@ -198,6 +201,8 @@ def mends(version: int, config: Mapping[str, Any]) -> Iterator[str]:
         yield "A run on which the judge gave no verdict is now judged again."
     if config.get("length_reward", {}).get("_target_", "").endswith(".Dapo"):
         yield "DAPO's penalty now stops at -factor."
+    if config["stage"] == "memory":
+        yield "From here on an example weighs in its batch by its response's tokens, as in the authors' release."
     if config["stage"] == "rl":
         yield (
             "From here on each token is weighted for the gap between the sampler's and the trainer's probabilities, "

@@ -114,12 +114,14 @@ def test_a_batchs_loss_and_gradient_are_those_of_the_models_own_logits(any_actor
         )
         weights = torch.tensor([1 + (1 + j / 64) ** -0.5 for j in range(count)])
         losses.append((log_p.exp() * (log_p - log_q)).sum(-1) @ weights / weights.sum())
-    plain = torch.autograd.grad(torch.stack(losses).mean(), list(network.parameters()))
+    tokens = [len(one.response) for one in batch]
+    pooled = sum(count * loss for count, loss in zip(tokens, losses, strict=True)) / sum(tokens)
+    plain = torch.autograd.grad(pooled, list(network.parameters()))
 
     before, network.gradient_checkpointing = copy.deepcopy(actor.model.state_dict()), checkpointing
     if checkpointing:
         actor.model.gradient_checkpointing_enable({"use_reentrant": False})
-    assert Objective(encoder).backward(batch) == pytest.approx(torch.stack(losses).mean().item(), rel=1e-3)
+    assert Objective(encoder).backward(batch) == pytest.approx(pooled.item(), rel=1e-3)
     ours, plain = (torch.cat([g.flatten() for g in part]) for part in ([w.grad for w in network.parameters()], plain))
     assert (ours - plain).norm() < 1e-2 * plain.norm()
     torch.testing.assert_close(Objective(encoder).losses(batch), torch.stack(losses).detach(), rtol=1e-3, atol=0)

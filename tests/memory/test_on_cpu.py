@@ -110,7 +110,7 @@ def _on_two_ranks(rank, path, batch, folder):
 @pytest.mark.parametrize("count", [1, 3])
 def test_two_ranks_give_the_same_loss_and_gradient(published, count, tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    batch = [example(published, result="r" * 20 * size, summary="so far" * size) for size in range(1, count + 1)]
+    batch = [example(published, "r" * 20 * size, "so far" * size, "go on" * size) for size in range(1, count + 1)]
     torch.multiprocessing.spawn(_on_two_ranks, (published.path, batch, tmp_path), nprocs=2)
     network = make_network(published)
     plain_loss = Objective(Encoder(actors(published, 1000)[0], network)).backward(batch)

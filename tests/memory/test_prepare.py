@@ -98,6 +98,17 @@ def test_what_gives_no_example_is_counted(tiny_model, tmp_path):
         blank.counts("continue")
 
 
+@pytest.mark.parametrize(("keep_task", "turns_seen"), [(True, [3, 4, 5]), (False, [2, 3, 4, 5])])
+def test_no_history_is_cut_below_the_minimum(tiny_model, tmp_path, keep_task, turns_seen):
+    """A turn and its result are 16 tokens: 12 letters and 4 marks. The task is 4 more."""
+    runs, policy = [long_run(6), long_run(2)], Scripted(turns=["OWN"])
+    prepared = prepare(tiny_model, tmp_path, policy, runs, cuts=9, min_tokens=2 * 16 + 1, keep_task=keep_task)
+    assert [text(tiny_model, example.teacher).count("result") for example in prepared.examples] == turns_seen
+    assert prepared.dropped == {"too_short": 1}
+    with pytest.raises(UserError, match=r"2 too_short. See min_tokens"):
+        prepare(tiny_model, tmp_path, policy, runs, min_tokens=500).counts("continue")
+
+
 def test_the_papers_sources(tiny_model, tmp_path):
     rows = [{"question": "<image>\nWhy?", "caption": None, "more": [{"text": "abcdefghij"}]}, {"question": "Why?"}]
     source = {"model": tiny_model, "path": write_lines(tmp_path / "rows.jsonl", rows), "max_tokens": 4, "request": "R"}
