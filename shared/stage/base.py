@@ -15,6 +15,7 @@ from pydantic import NonNegativeInt
 from shared.policy.model import Model
 from shared.run.folder import RunFolder, Summary
 from shared.run.logger import Logger, MetricsLog
+from shared.run.roles import Margins, Role
 from shared.settings import Settings
 from shared.sizing.dimensions import Dimensions
 from shared.sizing.estimate import Estimate
@@ -36,6 +37,9 @@ class Stage(Settings, ABC):
     run_dir: Path  # the same command with the same run_dir resumes
     label: str | None  # its row in a report
     caveat: str | None  # printed under that row's table
+    role: Role | None = None  # a report sets a method against its rivals and controls
+    against: tuple[str, ...] = ()  # for a method: the labels of those, if it is not all of them
+    margins: Margins | None = None  # for a method: the least difference that matters, by the name of a measure
     dry_run: bool  # check the config and print the plan, and run nothing
     seed: NonNegativeInt
     logger: Logger

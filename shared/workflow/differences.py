@@ -11,7 +11,7 @@ from shared.settings import flatten
 
 # Keys that may change between a run and its resumption, since no stored result depends on them.
 FREE_KEYS = re.compile(
-    r"(run_dir|runs_dir|run_name|label|caveat|dry_run|logger|prepared_dir|keep_checkpoints"
+    r"(run_dir|runs_dir|run_name|label|caveat|role|against|margins|dry_run|logger|prepared_dir|keep_checkpoints"
     r"|estimates|hardware\.(host_optimizer|host_memory_gb)|.*\.(billions|sized_like)"
     r"|leave_out_unchecked|max_failure_rate|use_incomplete_inputs"
     r"|concurrency|ray_address|(policy\.)?cache_gb|policy\.(replicas|window|timeout)|(policy|compaction\.memory)\.gpus"

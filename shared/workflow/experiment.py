@@ -14,6 +14,7 @@ from pydantic import Field, ValidationError
 import conf
 from shared.errors import UserError, describe, nearest
 from shared.run.folder import RunFolder
+from shared.run.roles import Margins, Role
 from shared.settings import Settings
 from shared.workflow.prices import without_outdated_prices
 
@@ -28,6 +29,9 @@ class Step(Settings):
 
     stage: str
     label: str | None = None  # its row in a report
+    role: Role | None = None  # these three say what the report compares that row with
+    against: tuple[str, ...] = ()
+    margins: Margins | None = None
     overrides: tuple[str, ...] = ()  # as on the command line
     # For a config key: ./STEP of this experiment, EXPERIMENT/STEP of another, or a path within such a run.
     # A key that takes several sources may have a list of those.
@@ -183,7 +187,8 @@ def expand(
     given_by_key = _by_key(given)
     inputs = _inputs_left(name, step, given_by_key)
 
-    overrides = [*_texts(experiment, step), f"run_name={name}/{step_name}", *experiment.overrides, *step.overrides]
+    overrides = [*_for_the_report(experiment, step), f"run_name={name}/{step_name}"]
+    overrides += [*experiment.overrides, *step.overrides]
     overrides += [f"{key}={_in_runs_dir(value)}" for key, value in inputs.items()]
     own_by_key = without_outdated_prices(_by_key(overrides), given_by_key)
 
@@ -231,7 +236,13 @@ def _in_runs_dir(value: str | list[str]) -> str:
     return "[" + ",".join(_in_runs_dir(source) for source in value) + "]"
 
 
-def _texts(experiment: Experiment, step: Step) -> list[str]:
-    """The overrides that give a run its label and its caveat."""
-    texts = {"label": step.label, "caveat": experiment.caveat}
-    return [f"{key}={json.dumps(text.strip(), ensure_ascii=False)}" for key, text in texts.items() if text]
+def _for_the_report(experiment: Experiment, step: Step) -> list[str]:
+    """The overrides that say how a report shows the run."""
+    texts = {"label": step.label, "caveat": experiment.caveat, "role": step.role}
+    overrides = [f"{key}={json.dumps(text.strip(), ensure_ascii=False)}" for key, text in texts.items() if text]
+    if step.against:
+        overrides.append(f"against={json.dumps(step.against, ensure_ascii=False)}")
+    if step.margins:
+        entries = ",".join(f"{name}:{json.dumps(margin)}" for name, margin in step.margins.items())
+        overrides.append(f"margins={{{entries}}}")
+    return overrides

@@ -36,6 +36,8 @@ def _idle(settings: Mapping[str, Any]) -> Iterator[tuple[list[str], str]]:
         yield ["lora.alpha", "lora.target_modules"], "lora.rank is 0"
     if stage == "rl" and settings["train"]["updates_per_batch"] == 1:
         yield ["train.clip_low", "train.clip_high"], "train.updates_per_batch is 1, so that every ratio is 1"
+    if stage in ("collect", "sft", "rl", "memory", "evaluate.report", "evaluate.logs"):
+        yield ["role", "against", "margins", "margins.*"], "a report compares only the runs that evaluate"
     if stage == "evaluate.report":
         yield ["seed", "caveat"], "a report takes that from each of its runs"
     if stage == "evaluate.logs":
