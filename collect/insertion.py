@@ -7,9 +7,8 @@ from shared.agent.core import Core
 from shared.agent.self_compact import says_yes
 from shared.settings import Settings
 from shared.trajectory.context import visible_turns
+from shared.trajectory.measures import INSERTED
 from shared.trajectory.record import Observation, Output, Stop, Trajectory, Usage
-
-_INSERTED = "inserted_"  # starts the id of such a call
 
 
 class Insertion(Settings):
@@ -62,7 +61,7 @@ class Insertion(Settings):
     async def _compact(self, core: Core, run: Trajectory) -> bool:
         """Append a call to compact(), its summary and the compaction. False if the summary fails."""
         turn = core.interpret(run, Output(text=core.prompts.compact_call), adopted=True)
-        calls = tuple(call.model_copy(update={"id": f"{_INSERTED}{call.id}"}) for call in turn.calls)
+        calls = tuple(call.model_copy(update={"id": f"{INSERTED}{call.id}"}) for call in turn.calls)
         run.events.append(turn.model_copy(update={"calls": calls}))
         if not await self.compaction.compact(core, run, proactive=True):
             return False
@@ -91,4 +90,4 @@ def _own_steps(run: Trajectory) -> list[str]:
 
 
 def _is_inserted(turn: Output) -> bool:
-    return any(call.id.startswith(_INSERTED) for call in turn.calls)
+    return any(call.id.startswith(INSERTED) for call in turn.calls)

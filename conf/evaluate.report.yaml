@@ -15,5 +15,5 @@ transfers:  # pairs of labels: a model before and after compression
   - [Before compression, Mastery gate]
   - [Agent before compression, Agent with the gate]
 budgets: [0.10, 0.20, 0.40, 0.80, 1.20, 4.00]
-max_trajectories: 500  # pages for each run, spread evenly. The measures are over all
+max_trajectories: 500  # pages for each run, failures first. The measures are over all
 show_private: false  # also for runs with tasks.private, such as BrowseComp. Do not publish that report

@@ -144,10 +144,15 @@ class ReportedRun:
         """The files of its trajectories: those that it recorded, or else those that are named as its own."""
         return sorted(self.recorded_files) or own_files(self.path / "trajectories", self.prefix)
 
+    @property
+    def has_a_file_for_each(self) -> bool:
+        """Whether each trajectory has a file to itself. A log may hold several."""
+        return self.stage not in (IMPORTED, "memory.serve")
+
     def read(self, most_shown: int, show_private: bool) -> Iterator[tuple[Trajectory, Result]]:
-        """Measure the run, with one trajectory in memory at a time, and yield those that get a page."""
+        """Measure the run, with one trajectory in memory at a time, and yield those whose text may be shown."""
         beginnings = Beginnings()
-        for trajectory, shown in self._trajectories(most_shown):
+        for trajectory in self._trajectories(most_shown):
             hidden = (trajectory.private or is_private(self.config)) and not show_private
             rollout = MeasuredRollout.of(trajectory, self.pricing)
             billed_before = beginnings.repeated(trajectory)
@@ -157,24 +162,21 @@ class ReportedRun:
             self.rollouts.append(_without_text(rollout) if hidden else rollout)
             if trajectory.opening.task and rollout.result.status != "infrastructure_error":
                 self.asked[trajectory.task_id] = Asked.of(trajectory.opening, self.instruction)
-            if shown and not hidden:
+            if not hidden:
                 yield trajectory, rollout.result
         if self.missing:
             self._take_rows_for_missing()
 
-    def _trajectories(self, most_shown: int) -> Iterator[tuple[Trajectory, bool]]:
-        """Each trajectory, and whether it gets a page. Of a run that is not measured, only those are read."""
+    def _trajectories(self, most_shown: int) -> Iterator[Trajectory]:
+        """Each trajectory. Of a run that is not measured, only a sample from which to choose `most_shown`."""
         if self.stage == "memory.serve" and not any(self.path.glob("trajectories/[!.]*.json*")):
             return
-        if self.stage in (IMPORTED, "memory.serve"):  # a file may hold several
-            for number, each in enumerate(each_trajectory(self.path)):
-                yield each, number < most_shown
+        if not self.has_a_file_for_each:
+            yield from each_trajectory(self.path)
             return
-        shown = set(spread(self.files, most_shown))
-        to_read = self.files if self.benchmark else sorted(shown)
-        for file in to_read:
+        for file in self.files if self.benchmark else spread(self.files, 4 * most_shown):
             if trajectory := self._read_own(file):
-                yield trajectory, file in shown
+                yield trajectory
             else:
                 self.missing.append(file)
 

@@ -14,15 +14,15 @@ from evaluate.report import site
 from evaluate.report.comparison import Comparison, Published
 from evaluate.report.finding import find_runs, part_namesakes
 from evaluate.report.first_actions import first_actions
+from evaluate.report.pages import Pages
 from evaluate.report.runs import ReportedRun
 from evaluate.report.seeds import Seeds
 from evaluate.report.table import Table
 from evaluate.report.training import training
 from evaluate.report.transfer import transfer
-from shared.console import progress_bar
 from shared.errors import UserError
 from shared.files import write_whole
-from shared.ownership import record, record_of, run_config, whole_folder
+from shared.ownership import run_config, whole_folder
 from shared.privacy import holds_conversations
 from shared.run.folder import Summary
 from shared.stage.base import Stage, Work
@@ -84,19 +84,17 @@ class Report(Stage):
 
         from evaluate.report.figures import STYLE
 
-        if not record_of(folder / "pages").exists():  # an earlier release kept no record of its pages
-            record(folder / "pages", ["[0-9]*/index.html", "[0-9]*/[0-9]*.html"])
-        with whole_folder(folder / "pages") as pages, progress_bar() as progress:
-            site.copy_static(pages)
-            for run in progress.track(runs, task_id=progress.add_task("runs", note="")):
-                site.read_and_show(run, pages / run.slug, self.max_trajectories, self.show_private)
+        pages = Pages(self.max_trajectories, self.show_private)
+        pages.read(runs)
         part_namesakes(runs)
+        comparisons = self._comparisons(runs)
+        pages.write(folder / "pages", [pair for each in comparisons for pair in each.baselines.items()])
         with (
             matplotlib.rc_context(STYLE),
             whole_folder(folder / "figures") as figures,
             whole_folder(folder / "tables") as tables,
         ):
-            sections = self._sections(runs)
+            sections = self._sections(runs, comparisons)
             _name_files(sections)
             for section in sections:
                 for chart in section.charts:
@@ -108,9 +106,8 @@ class Report(Stage):
         _print(sections)
         return {"runs": len(runs), "report": str(self.run_dir / "index.html")}
 
-    def _sections(self, runs: Sequence[ReportedRun]) -> list[ReportSection]:
+    def _sections(self, runs: Sequence[ReportedRun], comparisons: Sequence[Comparison]) -> list[ReportSection]:
         """The means over seeds, each set of tasks, the transfers, and last the runs that train."""
-        comparisons = self._comparisons(runs)
         seeded: dict[str, list[Comparison]] = defaultdict(list)
         for comparison in comparisons:
             if comparison.runs[0].seeded:

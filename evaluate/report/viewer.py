@@ -1,17 +1,86 @@
-"""What a trajectory's page shows beyond its events: the context's sawtooth, what was dropped, and corrections."""
+"""What a page shows of a trajectory beyond its events: its steps, the context's sawtooth, and what was dropped."""
 
 import difflib
+import json
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
-from shared.trajectory.record import Compacted, Edit, Observation, Opening, Output, Trajectory
-from shared.trajectory.shown import Entry, after, shown
+from shared.fences import fences
+from shared.trajectory.measures import Decider, deciders
+from shared.trajectory.record import Call, Compacted, Edit, Event, Observation, Opening, Output, Trajectory
+from shared.trajectory.shown import Entry, acted_on, after
 
-WIDTH = 1000
-HEIGHT = 150
+WHOSE: Mapping[Decider, str] = {
+    "policy": "by the policy",
+    "judge": "by the judge",
+    "insertion": "inserted",
+    "trigger": "forced",
+}
 _WORD = re.compile(r"\w+ ?|\W")
 _MOST_WORDS = 4000  # a longer text is compared line by line, since the comparison is quadratic
+_CHANGE_OF_FOLDER = re.compile(r"^\s*cd \S+ && ")
+_LINE = 100  # characters. A longer line counts as several when a text is folded
+
+
+@dataclass
+class StoryStep:
+    """A turn and all that follows it, up to the next. Step 0 is what comes before the first turn."""
+
+    number: int
+    events: list[tuple[int, Event]] = field(default_factory=list)  # with their positions
+
+    @property
+    def gist(self) -> str:
+        """Its line in the outline."""
+        _, first = self.events[0]
+        if not isinstance(first, Output):
+            return "The task"
+        return one_line("; ".join(map(_gist_of, first.calls)) or first.text or first.reasoning, 80) or "(nothing)"
+
+    @property
+    def has_error(self) -> bool:
+        return any(
+            (isinstance(event, Observation) and (event.exit_code or event.timed_out))
+            or (isinstance(event, Output) and (event.error or event.cut_off))
+            for _, event in self.events
+        )
+
+    @property
+    def is_corrected(self) -> bool:
+        return any(isinstance(event, Output) and event.review and event.review.original for _, event in self.events)
+
+
+def _gist_of(call: Call) -> str:
+    given = _CHANGE_OF_FOLDER.sub("", " ".join(map(as_text, call.given.values())))
+    return given if call.name.lower() == "bash" else f"{call.name} {given}"
+
+
+class Story:
+    """A trajectory, laid out for a page. `prefix` starts its anchors, where a page holds two."""
+
+    def __init__(self, trajectory: Trajectory, prefix: str = "") -> None:
+        self.trajectory = trajectory
+        self.prefix = prefix
+        self.dropped = dropped(trajectory)
+        self.replaced_by = replaced_by(trajectory)
+        self.deciders = deciders(trajectory)
+        self.steps = [StoryStep(0)]
+        for position, event in enumerate(trajectory.events):
+            if isinstance(event, Output) and event.purpose == "turn":
+                self.steps.append(StoryStep(len(self.steps)))
+            self.steps[-1].events.append((position, event))
+
+    def anchor(self, position: int) -> str:
+        return f"{self.prefix}event-{position}"
+
+    def is_shown_below(self, position: int) -> bool:
+        """Whether this output is a summary that the next event, its compaction, holds word for word."""
+        output, *following = self.trajectory.events[position : position + 2]
+        if not isinstance(output, Output) or output.purpose != "summary":
+            return False
+        return any(isinstance(event, Compacted) and output.text.strip() in event.summary for event in following)
 
 
 @dataclass(frozen=True)
@@ -19,8 +88,8 @@ class Point:
     """One model call in the drawing of the context's size."""
 
     position: int  # of its output among the events
-    x: float
-    y: float
+    x: float  # in percent of the drawing, from its left
+    y: float  # and from its top
     output: Output
     after_compaction: bool  # or an edit
 
@@ -36,9 +105,9 @@ def sawtooth(trajectory: Trajectory) -> tuple[list[Point], int]:
     last = 0
     for place, (position, output) in enumerate(calls):
         compacted = any(isinstance(event, Compacted | Edit) for event in events[last:position])
-        x = WIDTH * (place + 0.5) / len(calls)
-        y = HEIGHT * (1 - output.usage.input_tokens / top)
-        points.append(Point(position, round(x, 1), round(y, 1), output, compacted))
+        x = 100 * (place + 0.5) / len(calls)
+        y = 100 * (1 - output.usage.input_tokens / top)
+        points.append(Point(position, round(x, 2), round(y, 2), output, compacted))
         last = position
     return points, top
 
@@ -48,10 +117,8 @@ def dropped(trajectory: Trajectory) -> dict[int, list[Entry]]:
     found: dict[int, list[Entry]] = {}
     entries: list[Entry] = []
     for position, event in enumerate(trajectory.events):
-        if isinstance(event, Edit) and event.back_to:
-            entries = shown(trajectory.events[: event.back_to])
-        before = entries
-        entries = after(entries, position, event)
+        before = acted_on(entries, trajectory.events, position)
+        entries = after(before, position, event)
         if isinstance(event, Compacted):
             left = {entry.position for entry in entries}
             found[position] = [entry for entry in before if entry.position not in left]
@@ -77,6 +144,45 @@ def text_of(event: Opening | Output | Observation | Compacted) -> str:
     if isinstance(event, Observation):
         return event.text
     return event.summary if isinstance(event, Compacted) else event.task
+
+
+def as_text(argument: Any) -> str:
+    return argument if isinstance(argument, str) else json.dumps(argument, ensure_ascii=False)
+
+
+def one_line(text: str, most: int) -> str:
+    """The start of a text, in at most so many characters.
+
+    >>> one_line("cat a\\n  cat b", 20), one_line("cat a\\n  cat b", 8)
+    ('cat a cat b', 'cat a c…')
+    """
+    line = " ".join(text.split(maxsplit=most)[:most])
+    return line if len(line) <= most else line[: most - 1] + "\N{HORIZONTAL ELLIPSIS}"
+
+
+def fold(text: str, first: int, last: int = 4) -> tuple[str, str, str]:
+    """A text's first lines, the middle that is folded away, and its last lines. A short one is left whole.
+
+    >>> fold("a\\n" * 9 + "z", first=1, last=2)
+    ('a\\n', 'a\\na\\na\\na\\na\\na\\na\\n', 'a\\nz')
+    """
+    lines = re.findall(rf"[^\n]{{1,{_LINE}}}\n?|\n", text)
+    if len(lines) <= first + last + 4:
+        return text, "", ""
+    return "".join(lines[:first]), "".join(lines[first:-last]), "".join(lines[-last:])
+
+
+def pieces(turn: Output) -> Iterator[tuple[str, bool]]:
+    """A turn's text, cut around the blocks that may hold its calls, and whether each piece is such a block.
+
+    Each is folded by itself, so no length of prose hides a command.
+    """
+    start = 0
+    for fence in fences(turn.text) if len(turn.calls) > len(turn.native_calls) else ():
+        yield turn.text[start : fence.start], False
+        yield turn.text[fence.start : fence.end], True
+        start = fence.end
+    yield turn.text[start:], False
 
 
 def diff(old: str, new: str) -> Iterator[tuple[str, str]]:

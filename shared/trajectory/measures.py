@@ -1,8 +1,12 @@
 """What one trajectory shows about how its agent worked. The papers name these measures; the definitions are ours."""
 
 import re
+from typing import Literal
 
-from shared.trajectory.record import Call, Observation, Output, Trajectory
+from shared.trajectory.record import Call, Compacted, Observation, Output, Trajectory
+
+Decider = Literal["policy", "judge", "insertion", "trigger"]
+INSERTED = "inserted_"  # starts the id of a call to compact() that was put into a finished run
 
 # A keyword, and then something other than the next line's heading.
 _THEN = r")[^\w\n]*(?:\w|\n\W*(?![A-Z][\w ]{0,40}:)\w)"
@@ -37,10 +41,30 @@ def peak_context(trajectory: Trajectory) -> int:
     return max((output.usage.input_tokens + output.usage.output_tokens for output in trajectory.outputs), default=0)
 
 
+def _asker(turn: Output) -> Decider | None:
+    """Who wanted compact() called in this turn, if anyone. The policy did if it proposed a call that was replaced."""
+    proposed = (turn.review and turn.review.original) or turn
+    for call in proposed.calls:
+        if call.name == "compact":
+            return "insertion" if call.id.startswith(INSERTED) else "policy"
+    return "judge" if any(call.name == "compact" for call in turn.calls) else None
+
+
+def deciders(trajectory: Trajectory) -> dict[int, Decider]:
+    """For the position of each compaction, who chose that moment."""
+    found: dict[int, Decider] = {}
+    asker = None
+    for position, event in enumerate(trajectory.events):
+        if type(event) is Output and event.purpose == "turn":
+            asker = _asker(event)
+        elif type(event) is Compacted:
+            found[position] = (asker or "policy") if event.proactive else "trigger"
+    return found
+
+
 def is_proactive(trajectory: Trajectory) -> bool:
-    """Whether the policy asked to compact, whatever came of it."""
-    called = any(call.name == "compact" for turn in trajectory.turns for call in turn.calls)
-    return called or any(compaction.proactive for compaction in trajectory.compactions)
+    """Whether the policy itself asked to compact, whatever came of it."""
+    return "policy" in map(_asker, trajectory.turns) or "policy" in deciders(trajectory).values()
 
 
 def tool_results(trajectory: Trajectory) -> list[tuple[str, Observation]]:

@@ -7,8 +7,8 @@ from itertools import compress, count
 
 from shared.trajectory.context import IMAGE_TOKENS, guess_tokens
 from shared.trajectory.provider_cache import Part
-from shared.trajectory.record import Compacted, Edit, Event, Observation, Opening, Output
-from shared.trajectory.shown import Entry, after, shown
+from shared.trajectory.record import Compacted, Event, Observation, Opening, Output
+from shared.trajectory.shown import Entry, acted_on, after
 
 _FRAME = 4  # about the tokens that a chat template puts around a message
 
@@ -22,11 +22,8 @@ class PromptParts:
         self._model: str | None = None
 
     def take(self, events: Sequence[Event], position: int) -> None:
-        event, before = events[position], self._entries
-        if type(event) is Edit and event.back_to is not None:
-            self._entries = shown(events[: position + 1])
-        else:
-            self._entries = after(before, position, event)
+        before = self._entries
+        self._entries = after(acted_on(before, events, position), position, events[position])
         if self._entries is not before:
             self._unchanged = min(self._unchanged, common_length(before, self._entries))
 

@@ -74,8 +74,16 @@ def _changes_opening(events: Sequence[Event]) -> bool:
     return any(edit.opening for edit in [event for event in events if type(event) is Edit])
 
 
+def acted_on(entries: list[Entry], events: Sequence[Event], position: int) -> list[Entry]:
+    """The entries that the event at `position` acts on: these, which precede it, or those that it goes back to."""
+    event = events[position]
+    if type(event) is Edit and event.back_to is not None:
+        return shown(events[: _before(event, position) + 1])
+    return entries
+
+
 def after(entries: list[Entry], position: int, event: Event) -> list[Entry]:
-    """The entries once this event follows them. It may extend the list, and leaves `back_to` to the caller."""
+    """The entries once this event follows them. It may extend the list, and leaves `back_to` to `acted_on`."""
     if type(event) is Output:
         if event.purpose == "turn":
             entries.append(Entry(position, event, measured=True))

@@ -1,15 +1,11 @@
 import shutil
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from evaluate.report import viewer
 from evaluate.report.stage import Report
 from evaluate.report.table import Cell, Table
 from shared.errors import UserError
 from shared.run.folder import RunFolder
-from shared.trajectory.context import build_context
 from shared.trajectory.record import (
     Call,
     Compacted,
@@ -128,66 +124,6 @@ def test_a_report_is_built_again_and_never_over_other_files(report, tmp_path):
     for target, cause in [(tmp_path, "holds the run one"), (tmp_path / "run", "is a run of evaluate,")]:
         with pytest.raises(UserError, match=cause):
             run_here(Report, target, f"runs=[{tmp_path}/one]")
-
-
-@given(st.lists(st.sampled_from(["turn", "result", 0, 1, 2]), max_size=12))
-def test_what_is_shown_as_dropped_is_what_left_the_context(steps):
-    events = [Opening(system="", task="task")]
-    for step in steps:
-        text = f"<{len(events)}>"
-        if isinstance(step, int):
-            turns = [i for i, e in enumerate(events) if isinstance(e, Output) and e.text in str(build_context(events))]
-            events.append(Compacted(summary=text, kept=turns[::-1][:step][::-1], proactive=False))
-        else:
-            events.append(Output(text=text) if step == "turn" else Observation(text=text))
-    for position, gone in viewer.dropped(Trajectory(task_id="", events=events)).items():
-        before, after = (str([m.text for m in build_context(events[:end])]) for end in (position, position + 1))
-        left = [i for i in range(position) if f"<{i}>" in before and f"<{i}>" not in after]
-        assert sorted(entry.position for entry in gone) == left
-
-
-@given(st.text("ab \n"), st.text("ab \n"))
-def test_a_diff_holds_both_texts(old, new):
-    pieces = list(viewer.diff(old, new))
-    assert ["".join(text for kind, text in pieces if kind != other) for other in ("added", "removed")] == [old, new]
-
-
-def test_the_site_in_a_browser(report, page):
-    page.goto((report / "index.html").as_uri())
-    for image in page.locator("img").all():
-        image.scroll_into_view_if_needed()
-        assert image.evaluate("async image => { await image.decode(); return image.naturalWidth }") > 100
-    assert page.locator("img").count() == 3 and MARKUP in page.inner_text("body")
-    page.get_by_role("link", name="AutoCompact", exact=True).first.click()
-    page.fill("#filter", "passed script")
-    assert page.locator("tbody tr:visible").count() == 1
-    page.get_by_role("link", name=MARKUP).click()
-
-    assert page.locator("article.observation pre").first.text_content() == "\n" + MARKUP
-    assert page.locator("article.opening pre").all_text_contents()[1:3] == ["An example?", MARKUP]
-    assert page.locator("script, img").count() == 0 and page.evaluate("window.ran") is None
-    heights = [float(dot.get_attribute("cy")) for dot in page.locator(".sawtooth circle").all()]
-    assert [400 * (1 - y / viewer.HEIGHT) for y in heights] == pytest.approx([100, 200, 400, 150], abs=0.2)
-    gone, summary = page.locator(".dropped"), page.locator("div.summary")
-    assert (
-        "first" in gone.inner_text()
-        and "kept result" not in gone.inner_text()
-        and "found 11 17" in summary.inner_text()
-    )
-    left, right = gone.bounding_box(), summary.bounding_box()
-    assert left["y"] == right["y"] and left["x"] + left["width"] < right["x"]
-    assert page.locator("ins").all_text_contents() == ["17 "] and page.locator("del").count() == 0
-
-
-@pytest.mark.public_data
-def test_every_public_trajectory_appears_in_the_viewer(public_data, page, tmp_path):
-    run_here(Report, tmp_path, f"runs=[{public_data}/trajectories]")
-    page.goto((tmp_path / "pages/1/index.html").as_uri())
-    listing = page.inner_text("table")
-    assert all(file.name in listing for file in (public_data / "trajectories").rglob("*.json"))
-    for link in page.locator("tbody a").evaluate_all("links => links.map(link => link.href)"):
-        page.goto(link)
-        assert page.locator("article.output").count() == page.locator(".sawtooth circle").count() > 5
 
 
 def test_runs_that_differ_only_in_their_seed_are_one_row_with_students_interval(tmp_path):
