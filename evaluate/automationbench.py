@@ -153,7 +153,8 @@ def _graded(task: _ExportedTask, store: Store, aborted: bool) -> Trajectory:
         trajectory.events.append(Ending(status="step_limit", detail="AutomationBench's own."))
     if trajectory.ending.status != "infrastructure_error":
         passed = task.passed and trajectory.ending.status != "budget_limit"
-        trajectory.grade = Grade(reward=float(passed), parts={"task": {"partial_credit": task.score}})
+        detail = "" if task.passed else f"AutomationBench did not pass it: its partial credit is {task.score:.2f}."
+        trajectory.grade = Grade(reward=float(passed), detail=detail, parts={"task": {"partial_credit": task.score}})
     return trajectory
 
 

@@ -114,4 +114,11 @@ def _grade(trajectory: Trajectory, trial: _Trial, folder: Path) -> None:
     if late and trajectory.ending.status != "time_limit":
         trajectory.events.append(Ending(status="time_limit"))
     reward = rewards.get("reward", next(iter(rewards.values())))
-    trajectory.grade = Grade(reward=0 if trajectory.ending.status == "budget_limit" else reward)
+    detail = "" if reward >= 1 else f"The verifier did not pass it.\n{_verifier_output(folder)}".strip()
+    trajectory.grade = Grade(reward=0 if trajectory.ending.status == "budget_limit" else reward, detail=detail)
+
+
+def _verifier_output(folder: Path) -> str:
+    """The end of what the verifier printed. The task's container wrote there, so a link is not followed."""
+    file = folder / "verifier/test-stdout.txt"
+    return file.read_text(errors="replace")[-2000:] if file.is_file() and not file.is_symlink() else ""

@@ -63,7 +63,7 @@ class Query(SingleTurnTask):
     async def grade_reply(self, reply: str, sandboxes: Sandboxes) -> Grade:
         lines = lines_of(reply)
         if not lines:
-            return _grade({key: scores(0, "", ()) for key in self.insights})
+            return self._graded({key: scores(0, "", ()) for key in self.insights})
         assert self.judge
         judge = self.judge.model_copy()
         parts = {}
@@ -79,7 +79,7 @@ class Query(SingleTurnTask):
                 usage += ruling.usage
         finally:
             await judge.close()
-        return _grade(parts, usage)
+        return self._graded(parts, usage)
 
     async def grade_again(self, trajectory: Trajectory, sandboxes: Sandboxes) -> Grade | None:
         """The judge's verdicts were paid for, and stand unless the summary was cut off."""
@@ -103,11 +103,17 @@ class Query(SingleTurnTask):
             raise UserError(
                 f"The stored verdicts of {system} on the query {self.id} cannot be read: {error}"
             ) from error
-        return _grade(parts)
+        return self._graded(parts)
 
-
-def _grade(parts: dict[str, dict[str, float]], usage: Sequence[Usage] = ()) -> Grade:
-    return Grade(reward=sum(part["joint"] for part in parts.values()) / len(parts), parts=parts, usage=tuple(usage))
+    def _graded(self, parts: dict[str, dict[str, float]], usage: Sequence[Usage] = ()) -> Grade:
+        reward = sum(part["joint"] for part in parts.values()) / len(parts)
+        missed = [f"- {self.insights[key].text}" for key, part in parts.items() if part["coverage"] < 1]
+        detail = ""
+        if missed:
+            detail = "\n".join([f"Some insights are not fully covered: {len(missed)} of {len(parts)}.", *missed])
+        elif reward < 1:
+            detail = "Every insight is covered, but some citations are wrong or missing."
+        return Grade(reward=reward, detail=detail, parts=parts, usage=tuple(usage))
 
 
 class Haystacks(SingleTurnTasks):

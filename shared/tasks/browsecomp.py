@@ -95,7 +95,9 @@ class Question(Task):
             await judge.close()
         if ruling.reply is None:
             raise InfrastructureError("The judge gave no verdict that could be used.")
-        return Grade(reward=float(ruling.reply.verdict == "correct"), detail=ruling.reply.reason, usage=ruling.usage)
+        verdict = ruling.reply.verdict
+        detail = f"The judge found the answer {verdict}. {ruling.reply.reason}".strip()
+        return Grade(reward=float(verdict == "correct"), detail=detail, usage=ruling.usage)
 
 
 class BrowseComp(RowTasks):

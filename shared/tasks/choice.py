@@ -31,7 +31,12 @@ class ChoiceTask(SingleTurnTask):
 
     async def grade_reply(self, reply: str, sandboxes: Sandboxes) -> Grade:
         letters = final_answer(reply, Letter())
-        return Grade(reward=float(letters == (self.letter,)), detail=f"It chose {' and '.join(letters) or 'nothing'}.")
+        if letters == (self.letter,):
+            return Grade(reward=1, detail=f"It chose {self.letter}.")
+        if not letters:
+            return Grade(reward=0, detail=f"It gave no answer: {self.letter} was wanted.")
+        chosen = " and ".join(letters)
+        return Grade(reward=0, detail=f"The answer is wrong: it chose {chosen}, and {self.letter} was wanted.")
 
 
 class _Choices(Settings):

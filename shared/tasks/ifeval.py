@@ -75,7 +75,7 @@ class IfEvalTask(SingleTurnTask):
             if not strict:
                 missed.append(name)
         parts["prompt"] = {"prompt_loose": found["prompt_level_loose_acc"]}
-        detail = f"It did not follow {', '.join(missed)}." if missed else ""
+        detail = f"It did not follow every instruction: {', '.join(missed)}." if missed else ""
         return Grade(reward=float(not missed), detail=detail, parts=parts)
 
 

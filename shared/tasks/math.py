@@ -39,12 +39,15 @@ class MathTask(SingleTurnTask):
 
     async def grade_reply(self, reply: str, sandboxes: Sandboxes) -> Grade:
         answers = final_answer(reply, Expression())
+        wanted = f"{self.answer[:200]} was wanted"
         if not answers:
-            return Grade(reward=0, detail="It gave no answer.")
+            return Grade(reward=0, detail=f"It gave no answer: {wanted}.")
         right = await is_equivalent(self.answer, answers, self.check_seconds)
-        if right is None:
-            return Grade(reward=0, detail="The check timed out.")
-        return Grade(reward=float(right), detail=f"It answered {', '.join(answers)[:200]}.")
+        given = ", ".join(answers)[:200]
+        if right:
+            return Grade(reward=1, detail=f"It answered {given}.")
+        cause = "The check timed out" if right is None else "The answer is wrong"
+        return Grade(reward=0, detail=f"{cause}: it answered {given}, and {wanted}.")
 
 
 class MathTasks(SingleTurnTasks):

@@ -57,8 +57,10 @@ class ShellTask(NeedsPrograms):
                 if copied.exit_code != 0:
                     return Grade(reward=0, detail=f"The workspace does not take the check's files: {copied.text}")
             result = await sandbox.execute(self.check, self.check_timeout, limit=2000)
-        detail = "The check timed out." if result.exit_code is None else result.text
-        return Grade(reward=float(result.exit_code == 0), detail=detail)
+        if result.exit_code == 0:
+            return Grade(reward=1, detail=result.text)
+        cause = "timed out" if result.exit_code is None else f"failed: its exit code is {result.exit_code}"
+        return Grade(reward=0, detail=f"The check {cause}.\n{result.text}".strip())
 
 
 class ShellTasks(RowTasks):

@@ -99,7 +99,8 @@ def test_tab_reaches_every_control_and_shows_where_it_is(kind, site, page):
     page.goto(site[kind])
     page.evaluate("""() => {
         window.reached = new Set()
-        addEventListener('focusin', ({ target }) => getComputedStyle(target).outlineStyle != 'none' && reached.add(target))
+        const isMarked = each => getComputedStyle(each).outlineStyle != 'none'
+        addEventListener('focusin', ({ target }) => isMarked(target) && reached.add(target))
     }""")
     while controls := page.evaluate(UNREACHED):
         before = page.evaluate("reached.size")

@@ -68,6 +68,8 @@ def test_a_job_is_read_back_and_no_failure_of_the_infrastructure_scores(tmp_path
     trial(job, 2, "b", {"reward": 0}, "ApiError", reward_valid=False)
     trial(job, 3, "b", {"reward": 0}, "RuntimeError")
     trial(job, 4, "c", None)
+    (job / "8/verifier").mkdir()
+    (job / "8/verifier/test-stdout.txt").write_text("." * 5000 + "1 failed")
     summary = run_here(HarborRun, tmp_path / "run", f"job_dir={job}", "benchmark=jobbench")
     rows = [
         (row["task_id"], row["repeat"], row["status"], row["reward"])
@@ -79,6 +81,8 @@ def test_a_job_is_read_back_and_no_failure_of_the_infrastructure_scores(tmp_path
     )
     found = [summary[key] for key in ("pass_rate", "reward", "infrastructure_errors", "unfinished", "complete")]
     assert found == [0.5, 0.75, 3, 1, False] and summary["rollouts_with_estimated_usage"] == 5
+    passed, failed = (each.grade.detail for each in read_trajectories(tmp_path / "run") if each.grade)
+    assert (passed, failed) == ("", "The verifier did not pass it.\n" + "." * 1992 + "1 failed")
     assert [each.benchmark for each in find_runs([tmp_path / "run"], None)] == ["jobbench"]
     trial(job, 5, "c", {"x": 1, "y": 0})
     with pytest.raises(UserError, match="none is named `reward`"):

@@ -94,6 +94,7 @@ def test_a_cut_off_summary_is_not_answered_from(endpoint, arguments, tmp_path):
 def test_a_stored_answer_keeps_its_verdicts_unless_it_was_cut_off(endpoint, arguments, tmp_path):
     run_here(SummHay, tmp_path / "run", *arguments, "condition=raw")
     (query,), (trajectory,) = typed(SummHay, *arguments).tasks.load(), read_trajectories(tmp_path / "run")
+    assert trajectory.grade.detail == "Some insights are not fully covered: 2 of 3.\n- wind\n- sun"
     calls = len(endpoint.requests)
     assert asyncio.run(query.grade_again(trajectory, None)).reward == pytest.approx(1 / 3)
     trajectory.events[-2] = trajectory.turns[-1].model_copy(update={"cut_off": True})

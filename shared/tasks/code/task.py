@@ -87,7 +87,7 @@ class CodeTask(SingleTurnTask, NeedsPrograms):
     known_by = "prompt"
     runs_code = True
 
-    tests: tuple[str, ...]  # as they are stored, since unpacked they are large
+    tests: tuple[str, ...]  # the public ones and then the private, as they are stored, since unpacked they are large
     function: str = Field(pattern=r"^\w*$")  # to call. With none, the program reads standard input
     test_seconds: PositiveInt = 6
     memory_mb: PositiveInt = 4096
@@ -113,12 +113,13 @@ class CodeTask(SingleTurnTask, NeedsPrograms):
             await sandbox.prepare(f"{UNPACK} && python3 -c pass", stdin=runner)
             await sandbox.prepare("cat > solution.py", stdin=program.encode())
             cases = await asyncio.to_thread(self.cases)
+            public = len(read_cases(self.tests[0]))
             for number, case in enumerate(cases, 1):
-                if failure := await self._run(case, sandbox):
-                    return Grade(reward=0, detail=f"Test {number} of {len(cases)}: {failure}")
+                if failure := await self._run(case, f"test {number} of {len(cases)}", number <= public, sandbox):
+                    return Grade(reward=0, detail=failure)
         return Grade(reward=1)
 
-    async def _run(self, case: Case, sandbox: Sandbox) -> str:
+    async def _run(self, case: Case, name: str, is_public: bool, sandbox: Sandbox) -> str:
         """Why the program fails this test, or "". The limit is on CPU time, so a busy machine changes no verdict."""
         limits = f"ulimit -t {self.test_seconds} -v {self.memory_mb * 1024}"
         program = f"python3 -I runner.py {self.function} < input 2> errors"
@@ -126,9 +127,12 @@ class CodeTask(SingleTurnTask, NeedsPrograms):
         room = 2 * len(case.output.encode()) + 100_000
         result = await sandbox.execute(script, 10 * self.test_seconds, case.input.encode(), room)
         if result.exit_code != 0:
-            return f"it failed, or ran out of time or memory. {result.text[-300:]}"
+            return f"The program failed, or ran out of time or memory: in {name}.\n{result.text[-300:]}"
         same = _same_value if self.function else same_output
-        return "" if same(result.text, case.output) else f"it gave {result.text[:100]!r}."
+        if same(result.text, case.output):
+            return ""
+        wanted = f"{case.output[:100]!r} was wanted" if is_public else "that test is private"
+        return f"The output is wrong: in {name} it gave {result.text[:100]!r}, and {wanted}."
 
 
 class _Metadata(BaseModel):

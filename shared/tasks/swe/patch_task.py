@@ -100,4 +100,5 @@ class PatchTask(Task):
 
     async def _grade(self, patch: str, sandboxes: Sandboxes) -> Grade:
         failure = await self.failure(patch, sandboxes)
-        return Grade(reward=float(not failure), detail=failure, patch=patch)
+        detail = f"It changed no file.\n{failure}" if failure and not patch else failure
+        return Grade(reward=float(not failure), detail=detail, patch=patch)

@@ -34,9 +34,18 @@ def test_a_question_is_one_turn_with_no_sandbox(tmp_path, answer, turn, status, 
     assert [[message.text for message in request.context] for request in policy.requests] == [["How many?"]]
 
 
-def reward(reference, reply):
+def graded(reference, reply):
     task = MathTask(id="t", prompt="?", answer=reference)
-    return asyncio.run(run_rollout(make_core(Scripted(turns=[reply])), task, sandboxes=None)).reward
+    return asyncio.run(run_rollout(make_core(Scripted(turns=[reply])), task, sandboxes=None)).grade
+
+
+def reward(reference, reply):
+    return graded(reference, reply).reward
+
+
+def test_a_failure_gives_the_wanted_answer_beside_the_given_one():
+    assert graded("72", r"\boxed{73}").detail == "The answer is wrong: it answered 73, and 72 was wanted."
+    assert graded("72", "I cannot say.").detail == "It gave no answer: 72 was wanted."
 
 
 @pytest.mark.parametrize(

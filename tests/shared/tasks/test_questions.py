@@ -38,6 +38,7 @@ def test_mmlu_redux_keeps_the_sound_questions_and_counts_answers_from_0(load):
     (task,) = load("mmlu_redux", [row | {"error_type": "wrong_groundtruth"}, row]).load()
     assert task.id == "2" and task.prompt.startswith("2 + 2?\n\nA. 3\nB. 4\nC. 5\nD. 1\n\n")
     assert [grade(task, f"Answer: {letter}").reward for letter in "AB"] == [0, 1]
+    assert grade(task, "Answer: A").detail == "The answer is wrong: it chose A, and B was wanted."
 
 
 def test_the_form_of_an_answer_is_never_guessed(load):
@@ -84,11 +85,12 @@ ADD = "print(sum(map(int, input().split())))"
     [
         (ADD, ""),
         ("if __name__ == '__main__':\n  print(float(reduce(add, map(int, stdin.read().split())))); sys.exit()", ""),
-        ("print(3)", "Test 2 of 2: it gave '3"),
+        ("print(4)", r"in test 1 of 2 it gave '4\n', and '3\n' was wanted"),
+        ("print(3)", r"in test 2 of 2 it gave '3\n', and that test is private"),
         (ADD + "; 1 / 0", "ZeroDivisionError"),
         ("while True: pass", "ran out of time"),
         (ADD + "; x = bytearray(1 << 30)", "MemoryError"),
-        ("import os; os.system('grep -rho 7[7]7 . /tmp || echo 3')", "Test 2 of 2"),  # the answers are not there
+        ("import os; os.system('grep -rho 7[7]7 . /tmp || echo 3')", "test 2 of 2"),  # the answers are not there
     ],
 )
 def test_a_program_is_run_on_the_public_and_the_private_tests(load, bubblewrap, code, detail):
@@ -96,7 +98,7 @@ def test_a_program_is_run_on_the_public_and_the_private_tests(load, bubblewrap, 
     (task,) = load("livecodebench", [row], "tasks.test_seconds=1", "tasks.memory_mb=500").load()
     found = grade(task, f"```python\nprint('a draft')\n```\nSo:\n```python\n{code}\n```\n```text\n3\n```", bubblewrap)
     assert (found.reward, task.subset) == (not detail, "easy") and detail in found.detail
-    assert "777" not in task.prompt
+    assert "777" not in task.prompt + found.detail
 
 
 @pytest.mark.parametrize(("value", "reward"), [("(a + b, s)", 1), ("[a + b, s.upper()]", 0)])
@@ -183,7 +185,7 @@ def test_ifeval_is_checked_by_lm_eval(load, tmp_path, monkeypatch):
     assert (found.reward, found.parts["prompt"], found.detail) == (
         0,
         {"prompt_loose": 1},
-        f"It did not follow {names[2]}.",
+        f"It did not follow every instruction: {names[2]}.",
     )
     found = grade(task, '"One, two. Three. Four."')
     assert [part.get("instruction_strict") for part in found.parts.values()] == [0, 0, 1, None]

@@ -48,6 +48,11 @@ def test_the_check_cannot_be_replaced(attempt, cheat):
     assert attempt(cheat).reward == 0
 
 
+def test_a_failure_has_the_checks_exit_code_and_output(attempt):
+    grade = attempt("true", check="echo no answer; exit 3").grade
+    assert (grade.reward, grade.detail) == (0, "The check failed: its exit code is 3.\nno answer")
+
+
 def test_a_check_that_hangs_fails_and_a_setup_that_fails_is_not_the_policys_fault(attempt):
     assert attempt("true", check="sleep 600").grade.detail == "The check timed out."
     broken = attempt("true", setup="exit 1")
