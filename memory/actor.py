@@ -17,6 +17,7 @@ from memory.ranks import Ranks
 from shared.errors import UserError
 from shared.policy.attention import speed_up
 from shared.policy.decoding import embed
+from shared.products import speed_up_products
 from shared.trajectory.renderer import SLOT
 
 # The settings of a model that change its logits, each with the values at which it does not.
@@ -81,6 +82,7 @@ class Actor:
         on_cpu.narrow(self.layers)
         on_cpu.release_holes()
         on_cpu.keep_freed_memory()
+        speed_up_products()
         self._is_plain = self.config.model_type in _PLAIN_FAMILIES and speed_up(self.model) > 0
         if self._is_plain:
             self.model.set_attn_implementation(on_cpu.ATTENTION)

@@ -8,7 +8,6 @@ from tensordict import TensorDict
 from verl.trainer.ppo.core_algos import kl_penalty
 from verl.utils.metric import AggregationType, Metric
 from verl.workers.config import ActorConfig
-from verl.workers.utils.padding import no_padding_2_padding
 
 from rl.asynchrony import importance_weights
 from rl.losses import Clip, Loss, Tokens
@@ -39,16 +38,19 @@ class _TrainedTokens:
 
     def __init__(self, data: TensorDict) -> None:
         self._data = data
-        self._mask = self._padded("response_mask").bool()  # [rows, longest response]
-
-    def _padded(self, name: str) -> torch.Tensor:
-        return self._data.select(name).to_padded_tensor()[name]
+        masks = data["response_mask"]
+        self._in_responses = masks.values().nonzero()[:, 0]
+        prompts_so_far = data["prompts"].offsets()[1:]  # tokens, up to each row's response
+        shifts = prompts_so_far.repeat_interleave(masks.offsets().diff())
+        self._predicting = self._in_responses + shifts[self._in_responses] - 1
 
     def of_column(self, name: str) -> torch.Tensor:
-        return self._padded(name)[self._mask]
+        """A column has a value for each token of a response."""
+        return self._data[name].values()[self._in_responses]
 
     def of_output(self, output: torch.Tensor) -> torch.Tensor:
-        return no_padding_2_padding(output, self._data)[self._mask]
+        """The model has a value at each position of a row, which is about the next token."""
+        return output.values()[self._predicting]
 
 
 def policy_loss(

@@ -24,10 +24,17 @@ def _grouped_attention(
     """Attention that repeats no keys for a single new token: the heads that share a key head become its queries."""
     rows, heads, positions, head_dim = query.shape
     if positions > 1 or (attention_mask is not None and attention_mask.shape[1] > 1):
+        key = key if key.stride(-1) == 1 else key.contiguous()  # as the fused kernels need
         return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
-    key_heads = key.shape[1]
-    queries = query.reshape(rows, key_heads, -1, head_dim)
-    mixed = functional.scaled_dot_product_attention(queries, key, value, attention_mask, scale=options.get("scaling"))
+    queries = query.reshape(rows, key.shape[1], -1, head_dim)
+    scale = options.get("scaling") or head_dim**-0.5
+    if key.stride(-1) == 1:
+        mixed = functional.scaled_dot_product_attention(queries, key, value, attention_mask, scale=scale)
+    else:
+        scores = (queries * scale) @ key.mT
+        if attention_mask is not None:
+            scores.masked_fill_(~attention_mask, -torch.inf)
+        mixed = scores.softmax(-1) @ value
     return mixed.reshape(rows, 1, heads, -1), None
 
 
@@ -80,7 +87,8 @@ class _BufferedLayer(DynamicLayer):
             self._make_buffers((key_states, value_states), end + _SPARE)
         elif end > self._buffers[0].shape[2]:
             more = end // 4 + _SPARE
-            self._buffers = [functional.pad(buffer, (0, 0, 0, more)) for buffer in self._buffers]
+            self._earlier = list(zip(*(buffer[:, :, :start] for buffer in self._buffers), strict=True))
+            self._make_buffers((key_states, value_states), end + more)
         keys, values = self._buffers
         keys[:, :, start:end] = key_states
         values[:, :, start:end] = value_states
@@ -90,10 +98,15 @@ class _BufferedLayer(DynamicLayer):
         return self.keys, self.values
 
     def _make_buffers(self, new_states: Sequence[Tensor], positions: int) -> None:
-        """Make them like the first new keys and values, and copy the earlier ones in."""
-        for states in new_states:
-            rows, heads, _, head_dim = states.shape
-            self._buffers.append(states.new_zeros(rows, heads, positions, head_dim))
+        """Make them like the new keys and values, and copy the earlier ones in.
+
+        On a CPU the keys lie with their positions last. Two plain products then attend to them a third faster than
+        the fused kernel, which is made for many queries.
+        """
+        self._buffers = [states.new_zeros(*states.shape[:2], positions, states.shape[3]) for states in new_states]
+        keys = self._buffers[0]
+        if keys.is_cpu and keys.dtype == torch.float32:
+            self._buffers[0] = keys.view(keys.mT.shape).mT
         for row, keys_and_values in enumerate(self._earlier):
             for buffer, states in zip(self._buffers, keys_and_values, strict=False):
                 start = self._length - states.shape[1]
@@ -125,8 +138,12 @@ def cache_from(model: Any, earlier: Sequence[tuple[int, States]]) -> Cache:
 def states_of(cache: Cache, row: int, mask: Tensor) -> States:
     """A copy of one row's keys and values, less its padding."""
     places = mask.nonzero()[:, 0]
+    first = len(mask) - len(places)
+    is_whole = int(places[0]) == first  # as it is unless padding lies between cached and new positions
     states = []
     for layer in cache.layers:
         for part in (layer.keys, layer.values):
-            states.append(part[row].index_select(1, places.to(part.device)))
+            states.append(
+                part[row, :, first:].clone() if is_whole else part[row].index_select(1, places.to(part.device))
+            )
     return states

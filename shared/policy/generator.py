@@ -10,9 +10,15 @@ from shared.policy.attention import speed_up
 from shared.policy.base import Take
 from shared.policy.decoding import DecodingJob, DecodingRow, decode
 from shared.policy.prefix_cache import PrefixCache
+from shared.products import speed_up_products
 
 Answer = TypeVar("Answer")
 _LEAST_STEPS = 16  # before a batch is made up anew, which copies its keys and values
+
+
+def is_large(model: Any) -> bool:
+    """Whether its arithmetic outweighs the cost of each call, so that more threads or a better kernel would help."""
+    return bool(model.num_parameters() > 10**7)
 
 
 class Generator:
@@ -26,6 +32,8 @@ class Generator:
     ) -> None:
         self.model = model.eval()
         position_bytes = speed_up(model)
+        if is_large(model):
+            speed_up_products()
         self._capacity = int(cache_gb * 1e9 / position_bytes) if position_bytes else 0  # in positions
         self._prefixes = PrefixCache(self._capacity) if self._capacity else None
         self._batch_tokens = batch_tokens

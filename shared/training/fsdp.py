@@ -17,13 +17,14 @@ from transformers import AutoModelForTokenClassification
 from verl.utils import fsdp_utils
 from verl.utils import model as verl_model
 from verl.utils.device import get_device_id, get_torch_device
-from verl.utils.tensordict_utils import assign_non_tensor, get_non_tensor_data, index_select_tensor_dict
+from verl.utils.tensordict_utils import assign_non_tensor, get_non_tensor_data
 from verl.utils.torch_dtypes import PrecisionType
 from verl.workers.engine import EngineRegistry
 from verl.workers.engine.fsdp import transformer_impl
 from verl.workers.engine.fsdp.utils import unfuse_moe_params
 
 from shared.cluster.threads import share_cores
+from shared.training.jagged import rows_at
 from shared.training.passes import Pass, padded_lengths, padded_passes, split_into
 from shared.training.tree import Tree, rows_of
 from shared.training.tree_attention import attending_in_trees, check_attention, tree_attention, use_attention
@@ -47,7 +48,7 @@ def _most(value: float, dp_group: Any) -> float:
 def _batches(passes: list[Pass], data: TensorDict, dp_group: Any, **unused: Any) -> tuple[list[TensorDict], list[Pass]]:
     """verl's `prepare_micro_batches`, for passes that we have chosen. Every rank gets as many."""
     passes = split_into(passes, int(_most(len(passes), dp_group)))
-    return [index_select_tensor_dict(data, rows) for rows in passes], passes
+    return [rows_at(data, rows) for rows in passes], passes
 
 
 def _in_passes(passes: list[Pass]) -> Any:

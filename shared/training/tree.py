@@ -23,7 +23,7 @@ Rows = Sequence[np.ndarray]  # the token ids of each
 
 def rows_of(jagged: Any) -> Rows:
     """Those of a jagged tensor."""
-    return [row.numpy() for row in jagged.cpu().unbind()]
+    return np.split(jagged.values().cpu().numpy(), jagged.offsets()[1:-1].tolist())
 
 
 def shared_positions(rows: Rows) -> np.ndarray:

@@ -69,7 +69,8 @@ def verls_pass(segments, advantages, **settings):
         "rollout_ids": [torch.full_like(each.mask, each.rollout) for each in segments],
     }
     nested = {name: torch.nested.as_nested_tensor(rows, layout=torch.jagged) for name, rows in columns.items()}
-    logprobs = torch.cat([torch.nn.functional.pad(each.now, (1, 1), value=-9.0) for each in segments])
+    rows = [torch.nn.functional.pad(each.now, (1, 1), value=-9.0) for each in segments]
+    logprobs = torch.nested.as_nested_tensor(rows, layout=torch.jagged)
     return {"log_probs": logprobs, "entropy": logprobs.square()}, get_tensordict(nested, settings)
 
 

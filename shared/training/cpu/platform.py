@@ -10,6 +10,7 @@ from verl.workers.rollout.base import _ROLLOUT_REGISTRY
 from verl.workers.rollout.replica import RolloutReplicaRegistry
 
 from shared.cluster.threads import share_cores
+from shared.products import speed_up_products
 
 ROLLOUT = "transformers"
 _IN_TRAINING_WORKER = os.environ.get("WG_BACKEND") == "ray"
@@ -66,6 +67,7 @@ def _join_process_group() -> None:
     rank = int(os.environ["RANK"])
     size = int(os.environ["WORLD_SIZE"])
     share_cores(size)
+    speed_up_products()
     method = os.environ.get("DIST_INIT_METHOD", "env://")
     torch.distributed.init_process_group("gloo", init_method=method, rank=rank, world_size=size)
 

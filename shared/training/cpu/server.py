@@ -10,7 +10,7 @@ import torch
 from shared.cluster.threads import share_cores
 from shared.policy.base import Sampling
 from shared.policy.decoding import DecodingJob
-from shared.policy.generator import Generator
+from shared.policy.generator import Generator, is_large
 from shared.training.loading import trainers_class
 
 
@@ -41,7 +41,7 @@ class CpuServer:
         # Random weights until the trainer sends its own, so that a broken sync cannot go unseen.
         model = trainers_class(config).from_config(config, dtype=torch.float32, **options)
         self._generator = Generator(model, gather_seconds=0.01)  # rollouts that run commands ask one by one
-        if model.num_parameters() > 10**7:  # a tiny model samples more slowly on several threads
+        if is_large(model):
             share_cores(replicas)
 
     async def load_weights(self, weights: Mapping[str, np.ndarray]) -> None:
