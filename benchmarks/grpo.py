@@ -43,7 +43,7 @@ class GrpoCase(NamedTuple):
 
 
 CASES = {
-    "short": GrpoCase(64, trls_pass=64),
+    "short": GrpoCase(64, trls_pass=64, steps=22),
     "long": GrpoCase(384, trls_pass=16),
     "smollm2": GrpoCase(32, trls_pass=8, prompts=2, steps=3, start_up=1, stories=True),
 }

@@ -21,6 +21,9 @@ async def _steps_per_second(harness: Callable[[str], object]) -> float:
 
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         while head := await _head(reader):
+            if head.startswith(b"GET"):  # for the list of models
+                writer.write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
+                continue
             body = await reader.readexactly(int(re.findall(rb"(?i)content-length: (\d+)", head)[0]))
             times.append(time.perf_counter())
             results.append(body.count(_LAST_LINES))

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 _WORTH_A_KERNEL = 1 << 23  # multiplications. oneDNN writes a kernel for each new shape, in about a millisecond
-_KERNELS_KEPT = "48"  # each takes a megabyte, and it would keep 1,024
+_KERNELS_KEPT = "16"  # each takes a megabyte, and it would keep 1,024
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
