@@ -67,7 +67,6 @@ def _join_process_group() -> None:
     rank = int(os.environ["RANK"])
     size = int(os.environ["WORLD_SIZE"])
     share_cores(size)
-    speed_up_products()
     method = os.environ.get("DIST_INIT_METHOD", "env://")
     torch.distributed.init_process_group("gloo", init_method=method, rank=rank, world_size=size)
 
@@ -83,3 +82,5 @@ _ROLLOUT_REGISTRY[ROLLOUT, "async"] = "shared.training.cpu.rollout.CpuWeightSend
 
 if _IN_TRAINING_WORKER:
     import shared.training.cpu.engines  # noqa: F401
+
+    speed_up_products()
