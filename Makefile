@@ -127,14 +127,21 @@ reproduce: reproduce-papers
 reproduce-%: install $$(call environments,$$(call chosen,$$*))
 	@$(REPRODUCE) $(call chosen,$*) --report=$(RUNS)/$(SCALE)_$*_report runs_dir=$(RUNS) $(OPTIONS)
 
-# make study [SEEDS='0 1 2']. The seeds run side by side, on one thread each.
-SEEDS ?= 0 1 2
+# make study[-WORLD] [SEEDS='0 1 2'] [JOBS=2]. So many seeds run side by side, on one thread each.
+# `make study` is of the demo's worlds. The others are in docs/results.md, and have five seeds.
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+STUDY := study
+IN_STUDY = $(if $(filter study,$(STUDY)),$(desk_autocompact) $(desk_mastery) $(desk_remory) desk_combined,$(STUDY))
+SEEDS ?= $(if $(filter study,$(STUDY)),0 1 2,0 1 2 3 4)
 study: install
-	@$(MAKE) --no-print-directory -o install -j $(SEEDS:%=study-seed-%)
-	@$(BIN)/python -m evaluate.report runs=[$(RUNS)/study] run_dir=$(RUNS)/study_report max_trajectories=20 \
+	@$(MAKE) --no-print-directory -o install -k -j $(JOBS) $(SEEDS:%=study-seed-%)
+	@$(BIN)/python -m evaluate.report runs=[$(RUNS)/$(STUDY)] run_dir=$(RUNS)/$(STUDY)_report max_trajectories=20 \
 		$(filter dry_run=true,$(OPTIONS))
 
+study-staged study-sums study-facts: study-%: install
+	@$(MAKE) --no-print-directory -o install study STUDY=study_$*
+
 study-seed-%:
-	@mkdir -p $(RUNS)/study && echo "Seed $*: its output goes to $(RUNS)/study/seed-$*.log"
-	@OMP_NUM_THREADS=1 $(REPRODUCE) $(desk_autocompact) $(desk_mastery) $(desk_remory) desk_combined seed=$* \
-		runs_dir=$(RUNS)/study/seed-$* $(OPTIONS) >>$(RUNS)/study/seed-$*.log 2>&1
+	@mkdir -p $(RUNS)/$(STUDY) && echo "Seed $*: its output goes to $(RUNS)/$(STUDY)/seed-$*.log"
+	@OMP_NUM_THREADS=1 $(REPRODUCE) $(IN_STUDY) seed=$* runs_dir=$(RUNS)/$(STUDY)/seed-$* $(OPTIONS) \
+		>>$(RUNS)/$(STUDY)/seed-$*.log 2>&1
