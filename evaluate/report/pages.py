@@ -48,7 +48,7 @@ class Pages:
         self._most_shown = most_shown
         self._show_private = show_private
         self._listings: dict[ReportedRun, Listing] = {}
-        # For trajectories that have no file to themselves. It has no name, so nothing is left if we are killed.
+        # For trajectories that share a file, or whose run may yet replace them. It has no name, so it is never left.
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115
 
     def read(self, runs: Sequence[ReportedRun]) -> None:
@@ -62,7 +62,7 @@ class Pages:
                 self._listings[run] = Listing(run, rollouts, self._most_shown)
 
     def _loader(self, run: ReportedRun, trajectory: Trajectory, result: Result) -> Callable[[], Trajectory]:
-        if run.has_a_file_for_each:
+        if run.has_a_file_for_each and run.has_ended:
             return partial(_read_again, trajectory.files[0], result)
         start = self._spool.tell()
         pickle.dump(trajectory, self._spool)

@@ -169,6 +169,16 @@ def test_a_trajectory_that_changes_between_the_two_readings_is_not_shown_as_the_
         pages.write(tmp_path / "pages", [])
 
 
+def test_a_run_that_goes_on_is_shown_as_it_was_read(tmp_path):
+    folder = stored(tmp_path / "run", "A", "", [rollout("t", 0, "The first")], stage="rl")
+    (folder.path / "summary.json").unlink()
+    pages = Pages(1, False)
+    pages.read(find_runs([folder.path], Pricing()))
+    folder.trajectory_file("t", 0).unlink()
+    pages.write(tmp_path / "pages", [])
+    assert "The first" in (tmp_path / "pages/1/1.html").read_text()
+
+
 def test_the_last_releases_runs_get_pages(tmp_path):
     pages = write_pages(tmp_path, shutil.copytree(ROOT / "tests/stored/v1/evaluate", tmp_path / "old"))
     assert len(list(pages.glob("1/[0-9]*.html"))) == len(list(tmp_path.glob("old/trajectories/*.json"))) > 0
