@@ -15,7 +15,7 @@ from shared.child import child
 from shared.cluster.threads import limit_spinning
 
 _TRAININGS = {
-    "sft": ("+experiment=desk_autocompact", "step=base", "data.count=480"),
+    "sft": ("+experiment=desk_autocompact", "step=base", "data.count=480", "until.evaluate=null"),
     "rl": ("+experiment=smoke", "train.steps=10", "validation.share=0"),
     "memory": ("+experiment=desk_remory", "model=desk_facts", "passages.count=1280", "phases=[reconstruct]"),
 }

@@ -1,47 +1,44 @@
 """The metrics, checkpoints and exports of a run with two training phases."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import partial
 
 from memory.checkpoint import NETWORK
-from memory.plan import Span
+from memory.plan import Timetable
 from shared.errors import UserError
 from shared.run.folder import RunFolder, Summary
 from shared.run.lineage import Lineage
 from shared.run.logger import MetricsLog
 from shared.training.checkpoints import export_model
-from shared.training.progress import Metrics, Progress, Validation
+from shared.training.progress import Metrics, Progress
 
 
 class PhaseProgress(Progress):
     """The record of a training in phases. The best network is the one that validates best in the last phase."""
 
-    def __init__(
-        self,
-        spans: Sequence[Span],
-        folder: RunFolder,
-        log: MetricsLog,
-        save_every: int,
-        validation: Validation,
-        lineage: Lineage,
-    ) -> None:
-        self._ends = {span.steps[-1]: span for span in spans}  # each phase, by its last step
-        scores = [f"val/{span.phase}/kl" for span in spans]
+    def __init__(self, timetable: Timetable, folder: RunFolder, log: MetricsLog, lineage: Lineage) -> None:
+        self.timetable = timetable
+        scores = [span.score for span in timetable.spans]
         super().__init__(
             folder,
             log,
-            steps=max(self._ends),
-            save_every=save_every,
-            validation=validation,
+            steps=timetable.spans[-1].steps[-1],
+            save_every=timetable.save_every,
+            validation=timetable.validation,
             score=scores[-1],
             best=min,
             export=lineage.stamping(partial(export_model, part=NETWORK)),
             shown=["loss", *scores[:-1]],
         )
 
+    def _replay(self) -> None:
+        self.timetable = self.timetable.after(self.rows)
+        self._ends = {span.taken[-1]: span for span in self.timetable.spans}  # each phase, by its last step
+        self.steps = max(self._ends)
+
     def validates(self, step: int) -> bool:
-        return step in self._ends or super().validates(step)
+        return self.timetable.validates(step)
 
     def follow(self, rows: Iterable[Metrics]) -> None:
         """Record each row that the training gives. That of step 0 is the validation before it starts."""
@@ -64,12 +61,14 @@ class PhaseProgress(Progress):
         by_step = [self.start, *self.rows]
         for last, span in self._ends.items():
             summary[span.phase] = {
-                "steps": len(span.steps),
+                "steps": len(span.taken),
                 "trained_examples": span.examples_reached,
                 "held_out": len(span.validation),
                 "from": _scores_of(span.phase, by_step[span.steps.start - 1]),
                 "to": _scores_of(span.phase, by_step[last]),
             }
+            if span.train.min_gain is not None:
+                summary[span.phase]["levelled_off"] = span.cooling is not None
         return summary
 
 

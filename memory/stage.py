@@ -19,7 +19,7 @@ from memory.ballast import ballast
 from memory.cached import Cached
 from memory.checkpoint import CONFIG, Identity, card_in, read_card
 from memory.examples import MemoryExample
-from memory.plan import MemoryJob, Phase, PhaseTraining, Span
+from memory.plan import MemoryJob, Phase, PhaseTraining, Span, Timetable
 from memory.prepare import Continuations, Histories, Prepared, reconstructions
 from memory.progress import PhaseProgress
 from memory.shape import Shape, Sizes
@@ -76,6 +76,8 @@ class MemoryStage(AgentStage, TrainingStage):
             raise ValueError("the fixed summaries are written without memory: use compaction=fixed")
         if self.hardware.devices > 1 and any(self.train[phase].optimizer == "muon" for phase in self.trained):
             raise ValueError("optimizer=muon runs on one device only")
+        if not self.validation.share and any(self.train[phase].min_gain is not None for phase in self.trained):
+            raise ValueError("min_gain watches held-out examples: it needs validation.share over 0")
         return self
 
     @property
@@ -224,18 +226,16 @@ class MemoryStage(AgentStage, TrainingStage):
         log: MetricsLog,
     ) -> Summary:
         spans, lineage, overlap = self._spans(data, known)
-        progress = PhaseProgress(spans, folder, log, self.save_every, self.validation, lineage)
-        steps = range(progress.steps + 1)
+        progress = PhaseProgress(Timetable(spans, self.validation, self.save_every), folder, log, lineage)
         job = MemoryJob(
             model=self.model.pinned(),
             precision=self._precision,
             hardware=self.hardware,
             start=start,
-            spans=spans,
+            timetable=progress.timetable,
+            rows=tuple(progress.rows),
             seed=self.seed,
             checkpoints=progress.checkpoints,
-            validated={step for step in steps if progress.validates(step)},
-            saved={step for step in steps if progress.saves(step)},
             cache_gb=self.cache_gb,
         )
         if progress.checkpoints.step < progress.steps:

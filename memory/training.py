@@ -15,7 +15,7 @@ from memory.encoder import Encoder
 from memory.examples import MemoryExample
 from memory.network import Network
 from memory.objective import Objective
-from memory.plan import MemoryJob, PhaseTraining, Span
+from memory.plan import MemoryJob, PhaseTraining, Span, Timetable
 from memory.ranks import Ranks
 from shared.training.muon import Muon
 from shared.training.progress import Metrics
@@ -30,25 +30,32 @@ def train(job: MemoryJob, device: str) -> Iterator[Metrics]:
     """
     trainer = _Trainer(job, Ranks(device))
     done = job.checkpoints.step
+    timetable, rows = job.timetable, list(job.rows)
     if not done:
-        yield {"step": 0, **trainer.validate(0)}
-    for span in job.spans:
-        is_under_way = done in span.steps[:-1]  # each phase starts with a new optimizer
+        yield {"step": 0, **trainer.validate(timetable, 0)}
+    for number in range(len(timetable.spans)):
+        span = timetable.spans[number]
+        is_under_way = done in span.taken[:-1]  # each phase starts with a new optimizer
         optimizer = trainer.optimizer(span.train, job.checkpoints.of(done) if is_under_way else None)
-        for step, batch in zip(span.steps, span.batches(job.seed), strict=False):
+        for step, batch in enumerate(span.batches(job.seed), span.steps.start):
+            if step not in span.taken:
+                break
             if step <= done:
                 continue
             row = trainer.update(span, step, batch, optimizer)
-            if step in job.saved:
+            if timetable.saves(step):
                 trainer.save(job.checkpoints.of(step), optimizer)
-            yield row | trainer.validate(step)
+            if scores := trainer.validate(timetable, step):
+                rows.append({"step": step, **scores})
+                timetable = timetable.after(rows)
+                span = timetable.spans[number]
+            yield row | scores
 
 
 class _Trainer:
     """One rank's actor and network."""
 
     def __init__(self, job: MemoryJob, ranks: Ranks) -> None:
-        self._job = job
         self._ranks = ranks
         with ranks.in_turn(job.hardware.devices_per_node):  # a node's memory may hold only one whole actor
             model = job.model.weights(dtype=job.precision)
@@ -110,13 +117,13 @@ class _Trainer:
             "seconds/step": time.monotonic() - started,
         }
 
-    def validate(self, step: int) -> Metrics:
+    def validate(self, timetable: Timetable, step: int) -> Metrics:
         """The scores after this step, if any are due. Where one phase ends and the next starts, both have them."""
-        if step not in self._job.validated:
+        if not timetable.validates(step):
             return {}
         metrics: Metrics = {}
-        for span in self._job.spans:
-            if span.validation and span.steps.start - 1 <= step < span.steps.stop:
+        for span in timetable.spans:
+            if span.validation and span.taken.start - 1 <= step < span.taken.stop:
                 scores = self.objective.validate(span.validation)
                 metrics |= {f"val/{span.phase}/{name}": score for name, score in scores.items()}
         return metrics

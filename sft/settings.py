@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import PositiveInt, model_validator
 
 from sft.rows import RowLimit
+from sft.until import Until
 from shared.stage.training import TrainingStage
 from shared.training.lora import Lora
 from shared.training.progress import Training
@@ -28,6 +29,7 @@ class SftSettings(TrainingStage):
     data: Source
     rows: RowLimit
     train: SftTraining
+    until: Until = Until()
     lora: Lora
     verl: dict[str, Any]
 

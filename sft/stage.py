@@ -9,7 +9,9 @@ from sft.habits import habits_of
 from sft.room import check_room
 from sft.rows import Rows, SftRow, rows_reached
 from sft.settings import SftSettings
+from sft.until import SCORE, Check, RoundsProgress
 from shared.cluster.session import engine
+from shared.errors import UserError
 from shared.run.folder import RunFolder, Summary
 from shared.run.lineage import Export, Lineage
 from shared.run.logger import MetricsLog
@@ -19,7 +21,6 @@ from shared.sizing.training import TrainerSize
 from shared.stage.base import Work
 from shared.tasks import problems
 from shared.training.packing import has_flash_attention
-from shared.training.progress import Progress
 from shared.trajectory.record import Trajectory
 from shared.trajectory.source import Contribution, Files
 from shared.workflow.fit import machine_for
@@ -33,6 +34,7 @@ class Sft(SftSettings):
         return [
             f"Train {self.model.describe()} ({self.lora.describe()}) for {self.train.epochs} epochs.",
             f"Batches of {self.train.batch_size} rows {length}, lr {self.train.lr:g}.",
+            *self.until.plan(self),
             f"Hardware: {self.hardware.describe()}.",
         ]
 
@@ -65,8 +67,19 @@ class Sft(SftSettings):
         if len(contributions) > 1:
             counts["sources"] = _counts_by_source(contributions, built, held_out)
         lineage = start.after("sft", known, held_out, habits_of(contributions))
-        export = lineage.stamping(partial(self.lora.export, self.model))
-        return lambda folder, log: self._train(training, validation, export, folder, log) | counts
+        export, check = self._export_and_check(lineage)
+        return lambda folder, log: self._train(training, validation, export, check, folder, log) | counts
+
+    def _export_and_check(self, lineage: Lineage) -> tuple[Export, Check]:
+        """A check is a validation: it may use tasks that were validated on, and its own are no test of the export."""
+        export = partial(self.lora.export, self.model)
+        in_checks = lineage.model_copy(update={"validated": frozenset()})
+        checked = lineage.model_copy(update={"validated": lineage.validated | self.until.marks(self, in_checks)})
+        return checked.stamping(export), partial(self.until.score, self, in_checks.stamping(export))
+
+    def check_summary(self, summary: Summary) -> None:
+        if not summary["complete"]:
+            raise UserError(f"{summary['no_result']['check']} With a higher until.rounds, the same command goes on.")
 
     def _read(self) -> tuple[list[Contribution], list[Trajectory]]:
         """What each path adds, and all the trajectories. Generated lessons come from no path."""
@@ -87,18 +100,33 @@ class Sft(SftSettings):
         return built
 
     def _train(
-        self, training: list[SftRow], validation: list[SftRow], export: Export, folder: RunFolder, log: MetricsLog
+        self,
+        training: list[SftRow],
+        validation: list[SftRow],
+        export: Export,
+        check: Check,
+        folder: RunFolder,
+        log: MetricsLog,
     ) -> Summary:
         steps = self.train.epochs * math.ceil(len(training) / self.train.batch_size)
         steps = min(steps, self.train.max_steps or steps)
-        progress = Progress(
-            folder, log, steps, self.train.save_every, self.validation, "val/loss", min, export, ["loss"]
+        progress = RoundsProgress(
+            self.until,
+            folder,
+            log,
+            steps,
+            self.train.save_every,
+            self.validation,
+            "val/loss",
+            min,
+            export,
+            ["loss", SCORE],
         )
-        if progress.checkpoints.step < steps:
+        if progress.checkpoints.step < progress.steps:
             with engine(self.hardware, self.ray_address, folder.path / "engine.log"):
                 from sft.verl_adapter.trainer import Trainer
 
-                Trainer(self, training, validation, progress).fit()
+                Trainer(self, training, validation, progress, check).fit()
         return {
             **progress.finish(),
             "loss": {"first": progress.rows[0]["loss"], "last": progress.rows[-1]["loss"]},

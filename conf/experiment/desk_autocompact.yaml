@@ -15,6 +15,9 @@ steps:
       - train.lr=4e-3
       - train.warmup_steps=10
       - train.schedule=cosine
+      # Greedy decoding hides the planted faults, and no trail overflows this window.
+      - until.evaluate='+world=desk tasks.split=train tasks.seed=1000 tasks.count=100 compaction=none agent.context_window=512 sampling.temperature=0'
+      - until.rounds=3
   collect:
     stage: collect
     overrides: [+world=desk, tasks.split=train, tasks.count=40, judge=rules, compaction.keep_turns=0, compaction.fallback=false]
@@ -40,20 +43,24 @@ steps:
   evaluate_base:
     stage: evaluate
     label: Base
+    role: rival
     overrides: [+world=desk, compaction=none]
     inputs: {model.path: ./base/model}
   evaluate_fixed:
     stage: evaluate
     label: Fixed Compaction
+    role: rival
     overrides: [+world=desk, compaction=fixed, compaction.keep_turns=0]
     inputs: {model.path: ./base/model}
   evaluate_sft:
     stage: evaluate
     label: AutoCompact-SFT
+    role: control
     overrides: [+world=desk, compaction.keep_turns=0, compaction.fallback=false]
     inputs: {model.path: ./sft/model}
   evaluate:
     stage: evaluate
     label: AutoCompact
+    role: method
     overrides: [+world=desk, compaction.keep_turns=0, compaction.fallback=false]
     inputs: {model.path: ./rl/model}

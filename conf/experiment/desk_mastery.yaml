@@ -15,6 +15,9 @@ steps:
       - train.lr=5e-3
       - train.warmup_steps=10
       - train.schedule=cosine
+      - until.evaluate='+world=desk_sums tasks.split=train tasks.seed=1000 tasks.count=100 trained_tasks=leave_out'
+      - until.pass_rate=0.9
+      - until.rounds=3
   rl:
     stage: rl
     overrides:
@@ -29,10 +32,12 @@ steps:
   evaluate_base:
     stage: evaluate
     label: Before compression
+    role: rival
     overrides: [+world=desk_sums]
     inputs: {model.path: ./base/model}
   evaluate:
     stage: evaluate
     label: Mastery gate
+    role: method
     overrides: [+world=desk_sums]
     inputs: {model.path: ./rl/model}

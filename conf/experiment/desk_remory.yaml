@@ -15,6 +15,9 @@ steps:
       - train.lr=4e-3
       - train.warmup_steps=10
       - train.schedule=cosine
+      - until.evaluate='+world=desk_facts tasks.split=train tasks.seed=1000 tasks.count=200 compaction=none'
+      - until.pass_rate=0.98  # so that the held-out tasks stay over 95%
+      - until.rounds=3
   memory:
     stage: memory
     overrides:
@@ -42,21 +45,25 @@ steps:
   evaluate_full:
     stage: evaluate
     label: Full history
+    role: control
     overrides: [+world=desk_facts, compaction=none]
     inputs: {model.path: ./actor/model}
   evaluate_summary:
     stage: evaluate
     label: Summary
+    role: rival
     overrides: [+world=desk_facts, compaction=fixed, compaction.threshold=48, compaction.keep_turns=0]
     inputs: {model.path: ./actor/model}
   evaluate:
     stage: evaluate
     label: Summary + memory
+    role: method
     overrides: [+world=desk_facts, compaction=remory, compaction.threshold=48, compaction.keep_turns=0]
     inputs: {model.path: ./actor/model, compaction.memory.path: ./memory/model}
   evaluate_borrowed:
     stage: evaluate
     label: Summary + another's memory
+    role: control
     overrides: [+world=desk_facts, compaction=remory_borrowed, compaction.threshold=48, compaction.keep_turns=0]
     inputs: {model.path: ./actor/model, compaction.memory.path: ./evaluate}
   branches:

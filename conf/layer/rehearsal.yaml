@@ -109,7 +109,7 @@ rules:
   - when: {stage: collect}
     at_most: {repeats: 3}
   - when: {stage: sft}
-    set: [train.max_steps=2]
+    set: [train.max_steps=2, until.evaluate=null]
   - when: {stage: rl}
     at_most:
       concurrency: 4

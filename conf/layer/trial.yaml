@@ -29,6 +29,8 @@ rules:
     when: {stage: collect}
     set: [+filters.keep_all=true]
 
+  - why: Two updates would pass no check
+    set: [until.evaluate=null]
   - why: Two updates, and ballast fills the second
     when: {stage: sft}
     set: [train.epochs=2, train.max_steps=2, +train.ballast_step=2]

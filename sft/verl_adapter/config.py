@@ -13,7 +13,7 @@ from shared.training.verl_config import (
 
 
 def verl_config(stage: SftSettings, steps: int, longest_row: int) -> DictConfig:
-    """verl's config for a run of so many updates, whose longest row has so many tokens."""
+    """verl's config for a schedule of so many updates, and a longest row of so many tokens."""
     train = stage.train
     hardware = stage.hardware.model_copy(update={"offload": False})  # there are no rollouts to make room for
     model = model_settings(stage.model, hardware) | stage.lora.for_verl()

@@ -1,5 +1,6 @@
 """verl's SFT trainer, fed our rows in our order."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
@@ -13,11 +14,12 @@ from verl.utils import tensordict_utils
 
 from sft.rows import SftRow
 from sft.settings import SftSettings
+from sft.until import SCORE, Check, RoundsProgress
 from sft.verl_adapter.config import verl_config
 from shared.training.ballast import ballast
 from shared.training.batches import batches
 from shared.training.packing import tree_threshold
-from shared.training.progress import Metrics, Progress
+from shared.training.progress import Metrics
 from shared.training.tree import rows_of
 from shared.training.tree_passes import order_for_devices
 
@@ -33,8 +35,14 @@ class Trainer(SFTTrainer):
     training_client: Any
 
     def __init__(
-        self, stage: SftSettings, training: Sequence[SftRow], validation: Sequence[SftRow], progress: Progress
+        self,
+        stage: SftSettings,
+        training: Sequence[SftRow],
+        validation: Sequence[SftRow],
+        progress: RoundsProgress,
+        check: Check,
     ) -> None:
+        self._check = check
         self._stage = stage
         self._training = training
         self._validation = validation
@@ -43,7 +51,7 @@ class Trainer(SFTTrainer):
         longest = max(len(row.ids) for row in (*training, *validation, *self._ballast))
         pinned = stage.model_copy(update={"model": stage.model.pinned()})
         self._tree_threshold = tree_threshold(pinned.model, stage.hardware, stage.verl)
-        super().__init__(verl_config(pinned, progress.steps, longest))
+        super().__init__(verl_config(pinned, progress.round_steps, longest))
         self.device_name = "cpu"  # of this process, which verl would give a GPU just to add up lengths
         self.training_client = _Workers(self.training_client, self._for_trees)
 
@@ -53,8 +61,8 @@ class Trainer(SFTTrainer):
 
     def _build_dataloader(self) -> None:
         self.global_batch_size = self._stage.train.batch_size
-        self.total_training_steps = self._progress.steps
-        self.steps_per_epoch = self._progress.steps
+        self.total_training_steps = self._progress.most_steps
+        self.steps_per_epoch = self._progress.most_steps
         self.save_freq = 1  # so that save_checkpoint is called after every step
         self.test_freq = -1  # verl's own validation is off
         self.train_sampler = SimpleNamespace(set_epoch=lambda epoch: None)
@@ -66,6 +74,8 @@ class Trainer(SFTTrainer):
         train = self._stage.train
         order = batches(self._training, train.batch_size, self._stage.seed if train.shuffle else None)
         for step, rows in islice(enumerate(order, 1), self.resume_global_step, None):
+            if step > self._progress.steps:  # a check has passed
+                return
             if step == train.ballast_step:
                 rows += self._ballast
             self._started = time.monotonic()
@@ -116,7 +126,20 @@ class Trainer(SFTTrainer):
         if self._progress.saves(step):
             self.training_client.save_checkpoint(str(self._progress.checkpoints.of(step)), global_step=step)
             row["seconds/save"] = time.monotonic() - updated
-        self._progress.record(row | self._validate(step))
+        row |= self._validate(step)
+        if self._progress.checks(step) and math.isfinite(row["loss"] + row["grad_norm"]):
+            row[SCORE] = self._checked(step)
+        self._progress.record(row)
+
+    def _checked(self, step: int) -> float:
+        """The check's policy takes its turn on the devices, while the weights and the optimizer wait in host memory."""
+        moves = not self._stage.hardware.host_optimizer  # or they are always there
+        if moves:
+            self.training_client.to("cpu")
+        score = self._check(self._progress.checkpoints.of(step))
+        if moves:
+            self.training_client.to("device")
+        return score
 
     def _sizes(self, metrics: Metrics) -> Metrics:
         lengths = [len(row.ids) for row in self._rows]

@@ -45,6 +45,11 @@ def _to_version_2(stored: Fields) -> Fields:
         config["train"]["updates_per_batch"] = 1
     for histories in config.get("histories", {}).values():
         histories["min_tokens"] = 0
+    if config["stage"] == "sft":
+        config["until"] = {"evaluate": None, "pass_rate": 0.95, "rounds": 1, "every": None, "from_step": 1}
+    if config["stage"] == "memory":
+        for phase in config["train"].values():
+            phase |= {"min_gain": None, "patience": 2}
     if config["stage"] == "evaluate.summhay.agreement":
         config.pop("pricing", None)  # its judge has a copy
     if pricing := config.get("pricing"):
@@ -122,6 +127,9 @@ _CHANGED_IN = {
             "judge.max_tokens_field",
             "judge.extra_body",
         ],
+        "desk_autocompact/base*": ["until.*"],
+        "desk_mastery/base*": ["until.*"],
+        "desk_remory/actor*": ["until.*"],
         "swe_compressor_qwen30b/collect*": ["tasks.limit", "tasks.sample"],
         "remory_*/collect*": ["tasks.limit", "tasks.sample"],
         "remory_*/memory*": ["histories.*.min_tokens", "histories.runs.cuts"],

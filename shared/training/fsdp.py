@@ -6,7 +6,7 @@ Where verl has no hook, one of its functions is replaced for the length of a cal
 import logging
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 from unittest.mock import patch
@@ -65,6 +65,11 @@ def _as_packed_rows(tree: Tree, rows: TensorDict) -> TensorDict:
     return branches
 
 
+def _repeating(schedule: Callable[[int], float], steps: int) -> Callable[[int], float]:
+    """The schedule, begun again each time that it ends. verl's cosine would climb back as slowly as it fell."""
+    return lambda done: schedule((done - 1) % steps + 1 if done > steps > 0 else done)
+
+
 def _load_critic(local_path: str, torch_dtype: torch.dtype, model_config: Any, trust_remote_code: bool) -> Any:
     options = {"config": model_config, "dtype": torch_dtype, "trust_remote_code": trust_remote_code}
     return AutoModelForTokenClassification.from_pretrained(local_path, **options)
@@ -82,6 +87,9 @@ class Engine(transformer_impl.FSDPEngineWithLMHead):
             share_cores(int(os.environ["RAY_LOCAL_WORLD_SIZE"]))
         torch.manual_seed(self.engine_config.seed)  # for an adapter, or the critic's head
         super().initialize()
+        if self.lr_scheduler:
+            steps = self.optimizer_config.total_training_steps
+            self.lr_scheduler.lr_lambdas = [_repeating(each, steps) for each in self.lr_scheduler.lr_lambdas]
 
     def forward_backward_batch(self, data: TensorDict, loss_function: Any, forward_only: bool = False) -> Any:
         """In trees where they pay. Otherwise verl would budget a pass's real tokens, and then pad its rows."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import hydra
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
@@ -53,6 +54,17 @@ def compose(name: str, arguments: Sequence[str], with_hydra: bool = False, model
         set_if_known(config, step)
         settle(config, name, overrides, step, models_defaults)
     return config
+
+
+@contextmanager
+def outer_hydra_aside() -> Iterator[None]:
+    """Inside it, `compose` works even within a job that Hydra is running."""
+    outer = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    try:
+        yield
+    finally:
+        GlobalHydra.instance().hydra = outer
 
 
 def launcher_settings(overrides: Sequence[str], config_dirs: Sequence[Path]) -> DictConfig:

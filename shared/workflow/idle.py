@@ -34,6 +34,8 @@ def _idle(settings: Mapping[str, Any]) -> Iterator[tuple[list[str], str]]:
         yield ["model", "model.*"], "this policy loads no model. An endpoint's is named by policy.model"
     if "lora" in settings and not settings["lora"]["rank"]:
         yield ["lora.alpha", "lora.target_modules"], "lora.rank is 0"
+    if stage == "sft" and not settings["until"]["evaluate"]:
+        yield ["until.pass_rate", "until.rounds", "until.every", "until.from_step"], "until.evaluate names no check"
     if stage == "rl" and settings["train"]["updates_per_batch"] == 1:
         yield ["train.clip_low", "train.clip_high"], "train.updates_per_batch is 1, so that every ratio is 1"
     if stage in ("collect", "sft", "rl", "memory", "evaluate.report", "evaluate.logs"):

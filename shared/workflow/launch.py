@@ -27,15 +27,19 @@ UNSET = "http://not-set"  # stands for a required value in a dry run; valid as a
 _DOING = {"begin": "writing to", "resume": "writing to", "extend": "adding to", "rescore": "scoring again in"}
 
 
-def launch(stage: Stage, config: Mapping[str, Any], inputs: Sequence[Input]) -> None:
-    """Do what the stage's folder calls for. Whatever may refuse the job comes before the folder is changed."""
+def launch(stage: Stage, config: Mapping[str, Any], inputs: Sequence[Input], is_inner: bool = False) -> None:
+    """Do what the stage's folder calls for. Whatever may refuse the job comes before the folder is changed.
+
+    An inner job is part of another's work, so the command's caller is not told of its folder.
+    """
     missing = _unusable_inputs(stage, config, inputs)
     if stage.dry_run:
         with contextlib.suppress(BrokenPipeError):  # as after `| head`
             _print_plan(stage, config, _missing_files(config) | missing)
         return
     folder = _folder_of(stage, config)
-    tell_folder(folder.path)
+    if not is_inner:
+        tell_folder(folder.path)
     check_folder(folder.path, config)
     decide(folder, stage, config, Basis())  # another config is refused before anything is read
     was_finished = folder.finished

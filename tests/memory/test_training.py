@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 
 from memory import training
 from memory.checkpoint import WEIGHTS
-from memory.plan import Span
+from memory.plan import Span, Timetable
 from memory.stage import MemoryStage
 from shared.errors import UserError
 from shared.run.lineage import Lineage
@@ -73,6 +73,48 @@ def test_a_run_that_is_stopped_within_and_between_phases_ends_the_same(arguments
         with pytest.raises(KeyboardInterrupt):
             train_here(tmp_path / "stopped", *arguments)
     assert_same_runs(train_here(tmp_path / "stopped", *arguments), whole, tolerance=0)
+
+
+@pytest.mark.slow
+def test_phases_that_level_off_end_early_and_resume_the_same(arguments, tmp_path, monkeypatch):
+    """No validation halves the KL. So the second of a phase ends it, two steps later."""
+    arguments += ["cache_gb=0", "validation.every=2"]
+    for phase in ("reconstruct", "continue"):
+        arguments += [f"train.{phase}.epochs=9", f"train.{phase}.min_gain=0.5", f"train.{phase}.patience=1"]
+    whole, train = train_here(tmp_path / "whole", *arguments), training.train
+    assert [row["phase"] for row in read_lines(whole / "metrics.jsonl")] == ["reconstruct"] * 6 + ["continue"] * 6
+    assert summary_of(whole)["continue"]["levelled_off"] and (whole / "after_reconstruct" / WEIGHTS).exists()
+
+    def stopping(job, device):
+        yield from islice(train(job, device), 5 if job.checkpoints.step else 6)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(training, "train", stopping)
+        for _ in range(2):  # as the first phase cools, and as the second levels off
+            with pytest.raises(KeyboardInterrupt):
+                train_here(tmp_path / "stopped", *arguments)
+    assert_same_runs(train_here(tmp_path / "stopped", *arguments), whole, tolerance=0)
+
+
+@pytest.mark.parametrize(
+    ("scores", "last"),
+    [
+        ([8, 4, 2, 1, 0.5, 0.2], 100),
+        ([8, 4, 3.9, 3.8], 50),
+        ([8, 4, 3.8, 3.5, 3.4, 3.3], 70),  # small gains add up
+        ([1, 8, 4, 2], 100),  # the first is of the warm-up
+        ([9, 8, 7, 6, 5, 4, 3, 2, 2, 2], 100),
+    ],
+)
+def test_when_a_phase_levels_off(scores, last):
+    settings = {"min_gain": 0.1, "warmup_steps": 10 if scores[0] == 1 else 0, "lr": 1.0}
+    stage = typed(MemoryStage, "validation.every=10")
+    span = Span("continue", range(1, 101), stage.train["continue"].model_copy(update=settings), [], [])
+    rows = [{"step": 10 * number, "val/continue/kl": score} for number, score in enumerate(scores, 1)]
+    (cut,) = Timetable([span], stage.validation, save_every=99).after(rows).spans
+    rates = [cut.lr(step) for step in cut.taken[10:]]
+    assert cut.taken[-1] == last and rates == sorted(rates, reverse=True) and rates[-1] == pytest.approx(0.1)
 
 
 @pytest.mark.slow

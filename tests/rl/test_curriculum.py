@@ -80,7 +80,7 @@ def test_only_the_latest_checkpoint_and_the_one_to_hand_on_are_ever_needed(point
 @pytest.mark.soak
 def test_a_real_collapse_is_undone_across_a_kill(tmp_path):
     lessons = "data.kinds=[{operation:add,digits:[3,4]}]", "data.count=9600", "data.repeats=1", "validation.share=0"
-    run("sft", "+experiment=desk_mastery", *lessons, f"runs_dir={tmp_path}", "logger=none")
+    run("sft", "+experiment=desk_mastery", *lessons, "until.evaluate=null", f"runs_dir={tmp_path}", "logger=none")
     arguments = [
         word for word in load_experiment("desk_mastery").steps["rl"].overrides if "curriculum.steps" not in word
     ]
