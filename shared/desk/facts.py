@@ -94,7 +94,13 @@ class FactTask(Task):
             trajectory = await agent(sandbox)
         said = [turn.text for turn in trajectory.turns]
         right = [turn_of("cat notes"), turn_of("cat question"), answer_of([self.fact])]
-        return Grade(reward=float(said == right))
+        if said == right:
+            return Grade(reward=1)
+        if said[:-1] != right[:-1]:
+            return Grade(
+                reward=0, detail="It took other steps: it had to read the notes, then the question, and answer."
+            )
+        return Grade(reward=0, detail=f"The answer is wrong: it said {said[-1][:200]!r}, and {right[-1]!r} was wanted.")
 
 
 class FactTasks(TaskSet):

@@ -37,7 +37,13 @@ class DeskTask(Task):
             await agent(sandbox)
             answer = await sandbox.run('cat "$WORKSPACE/answer"', _TIMEOUT)
         values = tuple(answer.text.split())
-        return Grade(reward=float(values == self.trail.values))
+        if values == self.trail.values:
+            return Grade(reward=1)
+        wanted = " ".join(self.trail.values)
+        if answer.exit_code != 0:
+            return Grade(reward=0, detail=f"It wrote no answer: {wanted} was wanted.")
+        wrote = " ".join(values)[:200] or "nothing"
+        return Grade(reward=0, detail=f"The answer is wrong: it wrote {wrote}, and {wanted} was wanted.")
 
 
 class DeskTasks(TaskSet):
