@@ -9,12 +9,13 @@ from torch.distributed.tensor import DTensor
 
 def orthogonalise(matrix: torch.Tensor) -> torch.Tensor:
     """The matrix with each singular value near 1, by five Newton-Schulz steps with Keller Jordan's coefficients."""
-    if matrix.shape[-2] > matrix.shape[-1]:
-        return orthogonalise(matrix.mT).mT
-    matrix = matrix / (matrix.norm(dim=(-2, -1), keepdim=True) + 1e-7)
-    for _ in range(5):
-        gram = matrix @ matrix.mT
-        matrix = 3.4445 * matrix + (2.0315 * gram @ gram - 4.7750 * gram) @ matrix
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonalise(matrix.T).T
+    matrix = matrix / (matrix.norm() + 1e-7)
+    for _ in range(5):  # X = aX + (bG + cGG)X, for G = XX'. addmm(A, B, C) is beta A + alpha BC
+        gram = matrix @ matrix.T
+        polynomial = torch.addmm(gram, gram, gram, beta=-4.7750, alpha=2.0315)
+        matrix = torch.addmm(matrix, polynomial, matrix, beta=3.4445)
     return matrix
 
 
