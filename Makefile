@@ -100,7 +100,8 @@ run rehearse trial: install
 	$(BIN)/python -m $(MODULE_$@) $(EXPERIMENT) runs_dir=$(RUNS) $(OPTIONS)
 
 demo: install
-	@$(REPRODUCE) desk_autocompact desk_mastery desk_remory --report=$(RUNS)/demo_report runs_dir=$(RUNS) $(OPTIONS)
+	@$(REPRODUCE) desk_autocompact desk_mastery desk_remory --report=$(RUNS)/demo_report --side-by-side \
+		runs_dir=$(RUNS) $(OPTIONS)
 
 # make reproduce[-PAPER] [SCALE=desk] [DRY_RUN=1] [SKIP='EXPERIMENT ...'] [ARGS='[EXPERIMENT:]key=value ...']
 SCALE ?= full

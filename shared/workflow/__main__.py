@@ -6,7 +6,7 @@ from shared.workflow.runner import plan, request_from_command_line, run_steps
 
 
 def main() -> None:
-    request = request_from_command_line("python -m shared.workflow", __doc__)
+    request = request_from_command_line("python -m shared.workflow", __doc__, may_share=True)
     quiet_libraries()
     with exit_statuses():
         run_steps(request, plan(request))

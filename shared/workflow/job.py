@@ -14,14 +14,17 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel
 
 from shared.child import child
 from shared.cluster.threads import usable_cores
 from shared.files import write_whole
+from shared.workflow import warm
 from shared.workflow.receipt import RECEIPT_VARIABLE, Receipt
 
 
@@ -57,6 +60,7 @@ class JobCommand(BaseModel):
     argv: list[str]
     run_dir: Path
     processes: int = 1  # that compute at once, and so divide its cores
+    is_warm: bool = False  # its process is a copy of one that has imported the libraries
 
     @property
     def log(self) -> Path:
@@ -84,10 +88,13 @@ class JobCommand(BaseModel):
         with self.log.open("a") as log:
             log.write(f"{line}\n")
 
+    def _start(self, env: Mapping[str, str], log: Path | None) -> AbstractContextManager[Any]:
+        return warm.forked(self.argv, env, log) if self.is_warm and log else child(self.argv, env, log)
+
     def _run(self, env: Mapping[str, str], log: Path | None, started: Callable[[int], None]) -> JobState:
         began = time.monotonic()
         with tempfile.NamedTemporaryFile() as receipt:
-            with child(self.argv, {**env, RECEIPT_VARIABLE: receipt.name}, log) as process:
+            with self._start({**env, RECEIPT_VARIABLE: receipt.name}, log) as process:
                 started(process.pid)
                 try:
                     status = process.wait()

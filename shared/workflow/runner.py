@@ -22,6 +22,7 @@ from shared.workflow.experiment import Input, key_of
 from shared.workflow.layer import RuleLayer
 from shared.workflow.needs import PlannedStep
 from shared.workflow.overview import count_nodes, print_plan, problems, skipped
+from shared.workflow.side_by_side import failure_of, run_side_by_side
 from shared.workflow.steps import Command, commands
 
 # A context in which a step's process runs. It gives the variables to add to that process's environment.
@@ -38,15 +39,19 @@ class RunRequest:
     dry_run: bool = False
     skip: bool = False  # leave out the steps that this machine cannot hold, where they would stop the whole
     report: Path | None = None
+    side_by_side: bool = False  # steps that do not depend on each other run at once, and outlive one that fails
 
 
-def request_from_command_line(prog: str, description: str | None) -> RunRequest:
+def request_from_command_line(prog: str, description: str | None, may_share: bool = False) -> RunRequest:
     """Parse the arguments that `make run`, `make rehearse` and `make trial` share."""
     parser = argparse.ArgumentParser(prog=prog, description=description)
     parser.add_argument("words", nargs="+", metavar="EXPERIMENT | [EXPERIMENT:]key=value")
     parser.add_argument("--config-dir", type=Path, help="a folder of your own experiments and config groups")
     parser.add_argument("--skip", action="store_true", help="leave out the steps that this machine cannot hold")
     parser.add_argument("--report", type=Path, help="end with a report, in this folder")
+    if may_share:  # a trial measures each step alone
+        parser.add_argument("--side-by-side", action="store_true", help="run as many steps at once as fit this machine")
+    parser.set_defaults(side_by_side=False)
     arguments = parser.parse_intermixed_args()
     overrides = [word for word in arguments.words if "=" in word or word.startswith("~")]
     experiments = [word for word in arguments.words if word not in overrides]
@@ -56,7 +61,8 @@ def request_from_command_line(prog: str, description: str | None) -> RunRequest:
     if set(dry_run) - {"true", "false"}:
         parser.error("dry_run is true or false")
     overrides = [word for word in overrides if key_of(word) != "dry_run"]
-    return RunRequest(experiments, overrides, arguments.config_dir, "true" in dry_run, arguments.skip, arguments.report)
+    flags = arguments.skip, arguments.report, arguments.side_by_side
+    return RunRequest(experiments, overrides, arguments.config_dir, "true" in dry_run, *flags)
 
 
 def plan(request: RunRequest, layer: RuleLayer | None = None) -> list[PlannedStep]:
@@ -96,19 +102,31 @@ def run_steps(request: RunRequest, steps: Sequence[PlannedStep], around: Around 
     if found:
         advice = "Mend these, or with make, SKIP their experiments:" if request.skip else "Mend these:"
         raise UserError("\n- ".join([f"Nothing was started. {advice}", *found]))
-    for step in kept:
-        _print_replaced([step])
-        with around(step) as environment:
-            step.command.run(environment)
+    if request.side_by_side:
+        _share_machine(kept, request.report)
+    else:
+        for step in kept:
+            _print_replaced([step])
+            with around(step) as environment:
+                step.command.run(environment)
     if request.report:
-        _report_command(kept, request.report).run()
+        _make_report([step.stage.run_dir.parent for step in kept], request.report)
     _print_lines(notes)
 
 
-def _report_command(steps: Sequence[PlannedStep], report: Path) -> Command:
-    folders = dict.fromkeys(str(step.stage.run_dir.parent) for step in steps)
-    arguments = [f"runs=[{','.join(folders)}]", f"run_dir={report}"]
-    return Command("report", "evaluate.report", arguments, inputs={})
+def _share_machine(steps: Sequence[PlannedStep], report: Path | None) -> None:
+    """If a step fails, the report has only those that this command ran: another's folder may hold an earlier result."""
+    states = run_side_by_side(steps)
+    if failure := failure_of(steps, states):
+        sound = [step for step in steps if step.name in states and not states[step.name].status]
+        if report and any(step.stage.label for step in sound):
+            _make_report([step.stage.run_dir for step in sound], report)
+        raise failure
+
+
+def _make_report(folders: Sequence[Path], report: Path) -> None:
+    arguments = [f"runs=[{','.join(map(str, dict.fromkeys(folders)))}]", f"run_dir={report}"]
+    Command("report", "evaluate.report", arguments, inputs={}).run()
 
 
 def check_folders(steps: Sequence[PlannedStep], report: Path | None = None) -> None:
