@@ -26,7 +26,7 @@ def why_failed(trajectory: Trajectory) -> str:
         return ""
     lines = []
     if ending.status != "finished":
-        lines.append(ENDINGS[ending.status] + (f": {ending.detail}" if ending.detail else "."))
+        lines.append(f"{ENDINGS[ending.status]}. {ending.detail}".strip())
     if grade and grade.detail.strip():
         lines.append(grade.detail.strip())
     if grade and not lines:

@@ -108,8 +108,12 @@ def _by_cause(rollouts: Sequence[Listed]) -> dict[str, list[Listed]]:
 
 
 def _drawn(rollouts: Iterable[Listed]) -> list[Listed]:
-    """In an order that looks random, and is the same in every run. So runs tend to show the same tasks."""
-    return sorted(rollouts, key=lambda each: (each.result.repeat, lot(ascii(each.result.task_id), "page")))
+    return sorted(rollouts, key=lambda each: (each.result.repeat, place_in_draw(each.result.task_id)))
+
+
+def place_in_draw(task: str) -> bytes:
+    """An order of tasks that looks random and is the same in every run, so that runs tend to show the same tasks."""
+    return lot(ascii(task), "page")
 
 
 def in_turn(groups: Iterable[Sequence[Item]]) -> list[Item]:

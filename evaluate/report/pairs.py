@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from evaluate.report.listing import Listed, Listing, in_turn
+from evaluate.report.listing import Listed, Listing, in_turn, place_in_draw
 from evaluate.report.pairing import equal_tasks
 from evaluate.report.runs import ReportedRun
 from evaluate.report.viewer import StoryStep
@@ -68,7 +68,7 @@ class Contrast:
             for task, their_id in equal_tasks(ours.run.contents, theirs.run.contents).items()
         ]
         self.tasks = [each for each in tasks if each.ours.rewards and each.theirs.rewards]
-        widest_first = sorted(self.tasks, key=lambda each: -abs(each.gain))
+        widest_first = sorted(self.tasks, key=lambda each: (-abs(each.gain), place_in_draw(each.task)))
         self.won = [each for each in widest_first if each.gain > 0]
         self.lost = [each for each in widest_first if each.gain < 0]
         sides = [[each for each in side if each.can_be_shown] for side in (self.won, self.lost)]

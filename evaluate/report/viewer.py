@@ -21,6 +21,7 @@ WHOSE: Mapping[Decider, str] = {
 _WORD = re.compile(r"\w+ ?|\W")
 _MOST_WORDS = 4000  # a longer text is compared line by line, since the comparison is quadratic
 _CHANGE_OF_FOLDER = re.compile(r"^\s*cd \S+ && ")
+_FOLDERS = re.compile(r"(?<![\w/])/?(?:[\w.@-]+/){2,}(?=[\w.@-])")
 _LINE = 100  # characters. A longer line counts as several when a text is folded
 
 
@@ -37,7 +38,13 @@ class StoryStep:
         _, first = self.events[0]
         if not isinstance(first, Output):
             return "The task"
-        return one_line("; ".join(map(_gist_of, first.calls)) or first.text or first.reasoning, 80) or "(nothing)"
+        return one_line("; ".join(map(gist_of, first.calls)) or first.text or first.reasoning, 80) or "(nothing)"
+
+    def call_of(self, result: Observation) -> Call | None:
+        """The call that this result answers, if the turn made several."""
+        _, turn = self.events[0]
+        calls = turn.calls if isinstance(turn, Output) and len(turn.calls) > 1 else ()
+        return next((call for call in calls if call.id == result.call_id), None)
 
     @property
     def has_error(self) -> bool:
@@ -52,8 +59,14 @@ class StoryStep:
         return any(isinstance(event, Output) and event.review and event.review.original for _, event in self.events)
 
 
-def _gist_of(call: Call) -> str:
-    given = _CHANGE_OF_FOLDER.sub("", " ".join(map(as_text, call.given.values())))
+def gist_of(call: Call) -> str:
+    """The start of a call, less the folders that most calls share.
+
+    >>> gist_of(Call(id="1", name="bash", command="cd /testbed && grep -n x src/db/models.py"))
+    'grep -n x …/models.py'
+    """
+    given = " ".join(as_text(value) for value in call.given.values() if not isinstance(value, int))
+    given = _FOLDERS.sub("\N{HORIZONTAL ELLIPSIS}/", _CHANGE_OF_FOLDER.sub("", given[:400]))
     return given if call.name.lower() == "bash" else f"{call.name} {given}"
 
 
@@ -173,15 +186,17 @@ def fold(text: str, first: int, last: int = 4) -> tuple[str, str, str]:
 
 
 def pieces(turn: Output) -> Iterator[tuple[str, bool]]:
-    """A turn's text, cut around the blocks that may hold its calls, and whether each piece is such a block.
+    """A turn's text, cut around the blocks that hold its calls, and whether each piece is such a block.
 
     Each is folded by itself, so no length of prose hides a command.
     """
     start = 0
-    for fence in fences(turn.text) if len(turn.calls) > len(turn.native_calls) else ():
-        yield turn.text[start : fence.start], False
-        yield turn.text[fence.start : fence.end], True
-        start = fence.end
+    commands = [call.command.strip() for call in turn.calls if call.arguments is None]
+    for fence in fences(turn.text) if commands else ():
+        if any(command in fence.body for command in commands):
+            yield turn.text[start : fence.start], False
+            yield turn.text[fence.start : fence.end], True
+            start = fence.end
     yield turn.text[start:], False
 
 

@@ -19,7 +19,7 @@ KINDS = {
     "run": "report/pages/2/index.html",
     "training run": "report/pages/3/index.html",
     "trajectory": "report/pages/2/1.html",
-    "long trajectory": "report/pages/2/3.html",
+    "long trajectory": "report/pages/2/4.html",
     "two runs": "report/pages/2/vs-1.html",
     "pair": "report/pages/2/vs-1-1.html",
     "logs": "logs/index.html",

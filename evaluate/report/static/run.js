@@ -27,7 +27,7 @@ const columns = [...table.tHead.rows[0].cells].map((heading, index) => {
     column.control = make("select", { ariaLabel });
     column.control.append(new Option("any", ""), ...choices.map((choice) => new Option(choice, choice)));
   } else {
-    column.control = make("input", { ariaLabel, placeholder: column.filter === "number" ? "> 0" : "contains" });
+    column.control = make("input", { ariaLabel, placeholder: "any" });
   }
   column.control.oninput = show;
   Object.assign(controls.insertCell(), { className: column.filter }).append(column.control);
@@ -59,7 +59,7 @@ function show() {
     row.querySelector("a").search = state; // for that page's link back to this list
   }
   table.tBodies[0].append(...sorted());
-  matching.firstChild.value = `${rows.filter((row) => !row.hidden).length} of ${rows.length} match.`;
+  matching.querySelector("output").value = `${rows.filter((row) => !row.hidden).length} of ${rows.length} match.`;
 }
 
 function restore(hash) {
@@ -70,7 +70,7 @@ function restore(hash) {
 }
 
 matching.hidden = false;
-matching.lastChild.onclick = () => restore("");
+matching.querySelector("button").onclick = () => restore("");
 addEventListener("hashchange", () => {
   restore(location.hash);
   matching.scrollIntoView();
