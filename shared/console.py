@@ -57,7 +57,7 @@ def print_summary(summary: Mapping[str, Any]) -> None:
 
 
 def _is_shown(key: str, value: Any) -> bool:
-    if key in ("format_version", "complete") or isinstance(value, list | dict):
+    if key.partition(".")[0] in ("format_version", "complete", "no_result") or isinstance(value, list | dict):
         return False
     return key.endswith(".pass_rate") or not key.startswith("subsets.")
 

@@ -47,6 +47,7 @@ NUMBERS = {"pricing=flat": "pricing.input=1 pricing.output=1", "length_reward=tr
 BY_NAME = {
     "caveat": ("evaluate/report/comparison.py", 'config.get("caveat")'),
     "benchmark": ("evaluate/report/runs.py", 'config.get("benchmark")'),
+    "must_compact": ("shared/run/no_result.py", 'config.get("must_compact"'),
     "private": ("shared/privacy.py", '.get("private")'),
     **dict.fromkeys(get_args(Problem), ("shared/agent/core.py", "getattr(self.prompts, malformed.problem)")),
 }

@@ -31,6 +31,7 @@ class AgentStage(Stage):
 
     model: Model  # read by the policies that load one
     compaction: Compaction
+    must_compact: bool = True  # a run whose compaction never acts is no result. False for a baseline that need not
     protocol: Protocol
     prompts: Prompts
     tools: dict[str, Tool] = Field(default_factory=dict)  # offered in every rollout. The keys serve only overrides

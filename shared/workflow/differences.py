@@ -13,7 +13,7 @@ from shared.settings import flatten
 FREE_KEYS = re.compile(
     r"(run_dir|runs_dir|run_name|label|caveat|role|against|margins|dry_run|logger|prepared_dir|keep_checkpoints"
     r"|estimates|hardware\.(host_optimizer|host_memory_gb)|.*\.(billions|sized_like)"
-    r"|leave_out_unchecked|max_failure_rate|use_incomplete_inputs|until\.rounds"
+    r"|must_compact|leave_out_unchecked|max_failure_rate|use_incomplete_inputs|until\.rounds"
     r"|concurrency|ray_address|(policy\.)?cache_gb|policy\.(replicas|window|timeout)|(policy|compaction\.memory)\.gpus"
     r"|host|port|gateway\.(name|max_request_bytes|max_connections)|api_key_env|.*\.(retries|api_key_env))(\.|$)"
 )

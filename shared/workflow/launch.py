@@ -12,8 +12,9 @@ from shared.console import console, print_summary
 from shared.errors import UserError
 from shared.ownership import run_config
 from shared.run.basis import Basis, local_inputs
-from shared.run.folder import RunFolder
+from shared.run.folder import RunFolder, Summary
 from shared.run.migrations import CONFIG
+from shared.run.no_result import find_causes, no_result
 from shared.run.outputs import check_folder, holds_private_text
 from shared.settings import flatten, named_paths
 from shared.stage.base import Stage, Work
@@ -74,6 +75,8 @@ def launch(stage: Stage, config: Mapping[str, Any], inputs: Sequence[Input], is_
         summary = folder.summary() or {}
     with contextlib.suppress(BrokenPipeError):  # as after `| head`
         print_summary(summary)
+        for sentence in no_result(folder):
+            print(f"No result: {sentence}")
     stage.check_summary(summary)
 
 
@@ -102,9 +105,10 @@ def _prepare(stage: Stage, action: Action) -> Work | None:
 def _do(work: Work, stage: Stage, folder: RunFolder) -> None:
     """Do the work, and store its summary."""
     with stage.logger.open(folder, stage.run_name) as log:
-        summary = {"stage": stage.stage, "complete": True}
+        summary: Summary = {"stage": stage.stage, "complete": True}
         summary |= stage.begin(folder)
         summary |= work(folder, log)
+        summary["no_result"] = find_causes(folder) | summary.get("no_result", {})
         folder.write_summary(summary)
         log.summary(summary)
 

@@ -30,8 +30,12 @@ def keep_stored_settings(config: DictConfig, chosen: Collection[str]) -> None:
         if not changed_by_us and key not in ignored:
             continue
         today = OmegaConf.select(config, key, default="unset")
-        if today != value:
+        if today == value:
+            continue
+        notes.append(f"It keeps {key}={value}, where a new run has {today}.")
+        if key == "compaction._target_":  # another class has other keys
+            config.compaction = stored["compaction"]
+        else:
             OmegaConf.update(config, key, value, merge=False, force_add=True)
-            notes.append(f"It keeps {key}={value}, where a new run has {today}.")
     if notes and not config.dry_run and not folder.finished:
         logging.getLogger(__name__).warning("\n  ".join([f"An earlier release began {folder.path}.", *notes]))
