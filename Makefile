@@ -105,11 +105,11 @@ demo: install
 
 # make reproduce[-PAPER] [SCALE=desk] [DRY_RUN=1] [SKIP='EXPERIMENT ...'] [ARGS='[EXPERIMENT:]key=value ...']
 SCALE ?= full
-full_autocompact := $(addsuffix _qwen30b,base fixed masking clearing hybrid selfcompact swe_compressor \
+full_autocompact := $(addsuffix _qwen30b,base base_compact fixed masking clearing hybrid selfcompact swe_compressor \
 	compactionrl compactionrl_grpo autocompact_sft autocompact autocompact_ignored autocompact_16k)
 full_remory := $(addsuffix _qwen27b,remory summhay automationbench jobbench terminal_bench browsecomp) \
 	$(addsuffix _glm,remory terminal_bench browsecomp)
-full_mastery := $(addsuffix _qwen8b,base no_penalty dapo_lite dapo_heavy truncation mastery transfer) \
+full_mastery := $(addsuffix _qwen8b,base no_penalty dapo_lite dapo_heavy truncation mastery overcompression transfer) \
 	mastery_agent_qwen30b transfer_agent_qwen30b
 desk_autocompact := desk_autocompact desk_baselines desk_masking desk_controls
 desk_remory := desk_remory

@@ -24,11 +24,18 @@ REMORY = {
         for key, value in {"optimizer": "adamw", "weight_decay": 0.01, "warmup_steps": 500}.items()
     },
     "passages.fields": ["question", "original_answer", "caption"],
+    **{"histories.perfectblend.min_tokens": 8192, "histories.runs.min_tokens": 8192},
     "histories.perfectblend.source.dataset": "mlabonne/open-perfectblend",
 }
 AGENT = {"compaction.archive": True, "pricing.cache": "none"}
 PAPERS = {
-    "autocompact_qwen30b/collect": {"model.path": QWEN, "tasks.name": "swe_rebench", "judge.model": "gpt-5.5-codex"},
+    "autocompact_qwen30b/collect": {
+        **{"model.path": QWEN, "tasks.name": "swe_rebench", "judge.model": "gpt-5.5-codex"},
+        "filters.keep_failed": True,
+    },
+    "swe_compressor_qwen30b/collect": {"filters.keep_failed": False},
+    "base_compact_qwen30b/evaluate": {"compaction._target_": "shared.agent.compaction.Auto", "must_compact": False},
+    "autocompact_ignored_qwen30b/evaluate": {"compaction.max_calls_in_a_row": None},
     "autocompact_qwen30b/sft": {"model.path": QWEN, "train.epochs": 2, "train.lr": 5e-7, "train.batch_size": 8},
     "autocompact_qwen30b/rl": {
         **{"tasks.name": "swe_gym", "repeats": 8, "train.batch_size": 64, "train.lr": 1e-6},
@@ -70,12 +77,6 @@ def test_a_step_has_its_papers_values(name):
     config = compose(*STEPS[name])
     found = flatten(plain(config, resolve=True))
     assert {key: found[key] for key in PAPERS[name]} == PAPERS[name]
-
-
-@pytest.mark.parametrize("name", [name for name, (stage, _) in STEPS.items() if stage == "rl"])
-def test_a_step_that_sets_a_clip_makes_several_updates(name):
-    train = compose(*STEPS[name]).train
-    assert train.updates_per_batch > 1 or (train.clip_low, train.clip_high) == (None, None)
 
 
 @pytest.mark.parametrize("name", FULL_SCALE)

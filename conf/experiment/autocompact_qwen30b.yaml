@@ -12,6 +12,7 @@ steps:
       - pricing=autocompact
       - concurrency=64
       - agent.context_window=32768  # RL's, and what one node trains on
+      - filters.keep_failed=true  # none of the paper's three filters asks for success
       - judge=endpoint
       - judge.model=gpt-5.5-codex
       - judge.base_url=https://api.openai.com/v1

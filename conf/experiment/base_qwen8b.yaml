@@ -3,9 +3,9 @@ overrides: [model=qwen3_8b]
 steps:
   aime24:
     stage: evaluate
-    label: Before compression
+    label: Before RL
     overrides: [+world=aime, tasks=aime24]
   aime25:
     stage: evaluate
-    label: Before compression
+    label: Before RL
     overrides: [+world=aime, tasks=aime25]

@@ -11,7 +11,6 @@ overrides:
   - policy.batch_tokens=1024
   - +world=remory_agent
   - agent.context_window=131072
-  - compaction.threshold=114688
   - tasks=browsecomp
   - tasks.name=browsecomp_glm
 steps:

@@ -10,6 +10,7 @@ steps:
       - compaction.max_compactions=3
       - algorithm=compactionrl
       - repeats=1
+      - train.batch_size=512  # as many rollouts as AutoCompact's 64 x 8
       - train.lr=2e-6
       - train.steps=150
       - train.updates_per_batch=2  # ours: with one, the paper's clip would never bind

@@ -3,7 +3,7 @@ overrides: [model=qwen3_8b]
 steps:
   rl:
     stage: rl
-    overrides: [+world=dapo_math, length_reward=dapo_lite, train.steps=350]
+    overrides: [+world=dapo_math, length_reward=dapo_lite, curriculum=mastery]
   aime24:
     stage: evaluate
     label: DAPO-lite

@@ -4,6 +4,16 @@ steps:
   rl:
     stage: rl
     overrides: [+world=dapo_math, length_reward=mastery, curriculum=mastery]
+  aime24_before:
+    stage: evaluate
+    label: Before compression
+    overrides: [+world=aime, tasks=aime24]
+    inputs: {model.path: ./rl/after_accuracy}
+  aime25_before:
+    stage: evaluate
+    label: Before compression
+    overrides: [+world=aime, tasks=aime25]
+    inputs: {model.path: ./rl/after_accuracy}
   aime24:
     stage: evaluate
     label: Mastery gate

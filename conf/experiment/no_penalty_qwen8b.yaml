@@ -3,7 +3,10 @@ overrides: [model=qwen3_8b]
 steps:
   rl:
     stage: rl
-    overrides: [+world=dapo_math, train.steps=350]
+    overrides:
+      - +world=dapo_math
+      - curriculum=mastery
+      - curriculum.steps={accuracy:350,compression:0,recovery:0}
   aime24:
     stage: evaluate
     label: No penalty

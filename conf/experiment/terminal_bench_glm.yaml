@@ -10,7 +10,6 @@ overrides:
   - policy.batch_tokens=1024
   - +world=remory_agent
   - agent.context_window=131072
-  - compaction.threshold=114688
   - benchmark=terminal_bench_glm
   - dataset=terminal-bench/terminal-bench-2-1
   - program=.venv-harbor/bin/harbor

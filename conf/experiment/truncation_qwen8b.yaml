@@ -3,7 +3,7 @@ overrides: [model=qwen3_8b]
 steps:
   rl:
     stage: rl
-    overrides: [+world=dapo_math, length_reward=truncation, length_reward.cap=8192, train.steps=350]
+    overrides: [+world=dapo_math, length_reward=truncation, length_reward.cap=8192, curriculum=mastery]
   aime24:
     stage: evaluate
     label: Hard truncation

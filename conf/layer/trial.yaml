@@ -48,6 +48,8 @@ rules:
     set: [train.steps=2]
   - when: {curriculum.steps.compression: "[1-9]*"}
     set: [curriculum.steps.accuracy=0, curriculum.steps.compression=2, curriculum.steps.recovery=0]
+  - when: {curriculum.steps.accuracy: "[1-9]*", curriculum.steps.compression: "[1-9]*"}  # a step may read after_accuracy
+    set: [curriculum.steps.accuracy=1, curriculum.steps.compression=1]
   - when: {curriculum.steps.compression: 0}
     set: [curriculum.steps.accuracy=2, curriculum.steps.recovery=0]
 

@@ -240,7 +240,7 @@ class Auto(NearTheEnd):
     """AutoCompact: the policy is offered compact(), and chooses when to call it."""
 
     fallback: bool = True  # also compact when the context reaches the threshold
-    max_calls_in_a_row: PositiveInt = 3  # one more ends the rollout
+    max_calls_in_a_row: PositiveInt | None = 3  # one more ends the rollout
 
     def tools(self, prompts: Prompts) -> tuple[Tool, ...]:
         return (Compact.of(prompts), *super().tools(prompts))
@@ -249,7 +249,7 @@ class Auto(NearTheEnd):
         last = trajectory.events[-1]
         if isinstance(last, Output) and calls_compact(last):
             in_a_row = list(takewhile(calls_compact, reversed(trajectory.turns)))
-            if len(in_a_row) > self.max_calls_in_a_row:
+            if self.max_calls_in_a_row and len(in_a_row) > self.max_calls_in_a_row:
                 raise Stop("compaction_loop", f"compact() was called over {self.max_calls_in_a_row} times in a row.")
             refusal = await self.answer_call(core, trajectory)
             if refusal is None:
@@ -271,6 +271,9 @@ class Auto(NearTheEnd):
 
 class Ignored(Auto):
     """The paper's control for `Auto`: compact() is offered, and a call to it does nothing."""
+
+    # No limit: a policy that sees its context unchanged will ask again, and to end it for that would flatter `Auto`.
+    max_calls_in_a_row: PositiveInt | None = None
 
     async def answer_call(self, core: Core, trajectory: Trajectory) -> str | None:
         return core.prompts.compact_ignored

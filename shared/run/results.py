@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean
 from typing import Any, Self
 
+from shared.agent.compaction import calls_compact
 from shared.trajectory import measures
 from shared.trajectory.cost import Pricing
 from shared.trajectory.prices import total_cost
@@ -44,6 +45,7 @@ class Result:
     repriced: bool = False  # `cost_usd` is not the recorded cost, or is at the prices of another model than was called
     prices_as_of: str | None = None  # the date of the named prices that `cost_usd` is at
     edits: int = 0  # changes to the context other than summaries
+    stuck_compacting: bool = False  # its last two turns both called compact()
 
     @classmethod
     def of(cls, trajectory: Trajectory, pricing: Pricing) -> Self:
@@ -68,6 +70,7 @@ class Result:
             detail=trajectory.ending.detail,
             failed_summaries=sum(output.purpose == "summary" and bool(output.error) for output in trajectory.outputs),
             edits=len(trajectory.edits),
+            stuck_compacting=sum(map(calls_compact, trajectory.turns[-2:])) == 2,
             repriced=pricing.reprices(trajectory),
             prices_as_of=pricing.date_for(trajectory),
             **dataclasses.asdict(pricing.bill(trajectory)),
@@ -100,6 +103,7 @@ METRICS: dict[str, Callable[[Result], tuple[float, float]]] = {
     "edited": lambda result: (result.edits > 0, 1),
     "failed_summaries": lambda result: (result.failed_summaries, 1),
     "proactive": lambda result: (result.proactive, 1),
+    "stuck_compacting": lambda result: (result.stuck_compacting, 1),
     "summary_lacks_state": lambda result: (result.summaries_without_state, result.compactions),
     "summary_lacks_next_action": lambda result: (result.summaries_without_next_action, result.compactions),
     "repeated_outputs": lambda result: (result.repeated_outputs, 1),
@@ -129,6 +133,7 @@ def summarise(results: Sequence[Result]) -> dict[str, Any]:
     billed = ("input_tokens", "cached_tokens", "cache_write_tokens", "output_tokens", "cost_usd")
     encoder = ("encoder_tokens", "encoder_cost_usd") if any(result.encoder_tokens for result in results) else ()
     dates = [result.prices_as_of for result in results if result.prices_as_of]
+    stuck = sum(result.stuck_compacting for result in results)
     return {
         "complete": len(graded) == len(results),
         "pass_rate": mean(result.passed for result in graded),
@@ -138,6 +143,7 @@ def summarise(results: Sequence[Result]) -> dict[str, Any]:
         "infrastructure_errors": len(results) - len(graded),
         "tasks": len({result.task_id for result in results}),
         "statuses": dict(Counter(result.status for result in results).most_common()),
+        **({"rollouts_stuck_compacting": stuck} if stuck else {}),
         "mean": {column: mean(getattr(result, column) for result in graded) for column in (*counts, *billed, *encoder)},
         "cost_usd": total_cost(result.cost_usd for result in results),
         **({"prices_as_of": min(dates)} if dates else {}),

@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 from shared.agent.compaction import Auto, Compaction, Fixed, Ignored
 from shared.agent.loop import run_agent
 from shared.agent.self_compact import SelfCompact
+from shared.run.results import Result, summarise
 from shared.sandbox.base import CommandResult
+from shared.trajectory.cost import Pricing
 from shared.trajectory.record import Output, Trajectory
 from tests.helpers import COMPACT, PROMPTS, Scripted, bash, make_core
 
@@ -122,10 +124,16 @@ def test_a_summary_that_quotes_a_command_is_good(summary):
     assert compacted.summary.endswith(summary)
 
 
-@pytest.mark.parametrize("compaction", [Auto(), Ignored()])
-def test_a_policy_that_only_compacts_is_stopped(compaction):
-    trajectory = play(Scripted(turns=[COMPACT]), compaction, max_steps=1000)
+def test_a_policy_that_only_compacts_is_stopped():
+    trajectory = play(Scripted(turns=[COMPACT]), Auto(), max_steps=1000)
     assert trajectory.ending.status == "compaction_loop" and len(trajectory.outputs) <= 7
+
+
+@pytest.mark.parametrize(("then", "status", "stuck"), [("Done.", "finished", False), (COMPACT, "step_limit", True)])
+def test_ignored_calls_cost_steps_and_do_not_end_the_rollout(then, status, stuck):
+    result = Result.of(play(Scripted(turns=[*[COMPACT] * 6, then]), Ignored(), max_steps=9), Pricing())
+    assert (result.status, result.stuck_compacting) == (status, stuck)
+    assert summarise([result]).get("rollouts_stuck_compacting", 0) == stuck
 
 
 @pytest.mark.parametrize("task_size", range(300, 420, 20))

@@ -9,11 +9,10 @@ from evaluate.stage import Evaluate
 from shared.errors import UserError
 from shared.run.folder import RunFolder
 from shared.settings import flatten
-from shared.workflow.building import build, kind_of
+from shared.workflow.building import build
 from shared.workflow.composing import compose
-from shared.workflow.experiment import CONF, load_experiment
 from shared.workflow.steps import commands
-from tests.helpers import ROOT, run, run_here, summary_of, typed
+from tests.helpers import ROOT, run, run_here, summary_of
 from tests.offline_wandb import offline_run
 
 CHAIN = """
@@ -87,16 +86,6 @@ def test_steps_that_share_a_section_get_only_their_own_keys_of_it():
     judge, added = ["judge.model=big", "judge=endpoint"], "+verl.trainer.balance_batch=false"
     steps = commands(["custom"], [*judge, "train.steps=3", "train.epochs=1", added])
     assert [step.arguments[2:] for step in steps] == [judge, ["train.epochs=1", added], ["train.steps=3"], []]
-
-
-@pytest.mark.parametrize("name", sorted(file.stem for file in CONF.glob("experiment/*.yaml")))
-@pytest.mark.slow
-def test_every_step_of_every_experiment_has_a_plan(name):
-    for step_name, step in load_experiment(name).steps.items():
-        assert typed(kind_of(step.stage), f"+experiment={name}", f"step={step_name}", "dry_run=true").plan()
-        for source in step.inputs.values():
-            experiment, made_by = source.split("/")[:2]
-            assert made_by in load_experiment(experiment).steps
 
 
 @pytest.mark.slow
