@@ -155,3 +155,9 @@ def test_over_compression_differs_from_the_method_only_in_never_stopping():
     assert not differing(method, left_on, (*MODEL, "curriculum", "train.steps"))
     assert stage_of(left_on).curriculum is None
     assert stage_of(left_on).steps > stage_of(method).curriculum.steps["compression"]
+
+
+def test_every_row_has_a_role_and_every_table_a_method_and_a_rival():
+    for names in tables():
+        roles = {STEPS[name].role for name in names}
+        assert {"method", "rival"} <= roles and None not in roles, names

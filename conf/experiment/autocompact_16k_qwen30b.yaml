@@ -4,5 +4,6 @@ steps:
   evaluate:
     stage: evaluate
     label: AutoCompact at 16K
+    role: control
     overrides: [+world=swe_bench_verified, compaction.threshold=16384]
     inputs: {model.path: autocompact_qwen30b/rl/model}

@@ -4,5 +4,6 @@ steps:
   evaluate:
     stage: evaluate
     label: AutoCompact, calls ignored
+    role: control
     overrides: [+world=swe_bench_verified, compaction=ignored]
     inputs: {model.path: autocompact_qwen30b/rl/model}

@@ -29,10 +29,12 @@ steps:
   evaluate:
     stage: evaluate
     label: AutoCompact
+    role: method
     overrides: [+world=swe_bench_verified, pricing=autocompact]
     inputs: {model.path: ./rl/model}
   polybench:
     stage: evaluate
     label: AutoCompact
+    role: method
     overrides: [+world=swe_polybench_verified, pricing=autocompact]
     inputs: {model.path: ./rl/model}

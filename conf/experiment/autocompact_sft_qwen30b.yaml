@@ -4,10 +4,12 @@ steps:
   evaluate:
     stage: evaluate
     label: AutoCompact-SFT
+    role: control
     overrides: [+world=swe_bench_verified]
     inputs: {model.path: autocompact_qwen30b/sft/model}
   polybench:
     stage: evaluate
     label: AutoCompact-SFT
+    role: control
     overrides: [+world=swe_polybench_verified]
     inputs: {model.path: autocompact_qwen30b/sft/model}

@@ -9,9 +9,10 @@ overrides:
   - program=.venv-automationbench/bin/auto-bench
   - repeats=5
 steps:
-  summary: {stage: evaluate.automationbench, label: Summary, overrides: [compaction=fixed]}
+  summary: {stage: evaluate.automationbench, label: Summary, role: rival, overrides: [compaction=fixed]}
   memory:
     stage: evaluate.automationbench
     label: Summary + memory
+    role: method
     overrides: [compaction=remory]
     inputs: {compaction.memory.path: remory_qwen27b/memory/model}

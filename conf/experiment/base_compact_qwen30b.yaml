@@ -4,8 +4,10 @@ steps:
   evaluate:
     stage: evaluate
     label: Base with compact()
+    role: rival
     overrides: [+world=swe_bench_verified]
   polybench:
     stage: evaluate
     label: Base with compact()
+    role: rival
     overrides: [+world=swe_polybench_verified]

@@ -4,8 +4,10 @@ steps:
   evaluate:
     stage: evaluate
     label: Base
+    role: rival
     overrides: [+world=swe_bench_verified, compaction=none]
   polybench:
     stage: evaluate
     label: Base
+    role: rival
     overrides: [+world=swe_polybench_verified, compaction=none]

@@ -4,8 +4,10 @@ steps:
   aime24:
     stage: evaluate
     label: Before RL
+    role: control
     overrides: [+world=aime, tasks=aime24]
   aime25:
     stage: evaluate
     label: Before RL
+    role: control
     overrides: [+world=aime, tasks=aime25]

@@ -14,9 +14,10 @@ overrides:
   - tasks=browsecomp
   - tasks.name=browsecomp_glm
 steps:
-  summary: {stage: evaluate, label: Summary, overrides: [compaction=fixed]}
+  summary: {stage: evaluate, label: Summary, role: rival, overrides: [compaction=fixed]}
   memory:
     stage: evaluate
     label: Summary + memory
+    role: method
     overrides: [compaction=remory, compaction.memory.tokens_per_pass=1024]
     inputs: {compaction.memory.path: remory_glm/memory/model}

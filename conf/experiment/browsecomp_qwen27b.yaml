@@ -8,9 +8,10 @@ overrides:
   - +world=remory_agent
   - tasks=browsecomp
 steps:
-  summary: {stage: evaluate, label: Summary, overrides: [compaction=fixed]}
+  summary: {stage: evaluate, label: Summary, role: rival, overrides: [compaction=fixed]}
   memory:
     stage: evaluate
     label: Summary + memory
+    role: method
     overrides: [compaction=remory]
     inputs: {compaction.memory.path: remory_qwen27b/memory/model}

@@ -4,8 +4,10 @@ steps:
   evaluate:
     stage: evaluate
     label: Clearing
+    role: rival
     overrides: [+world=swe_bench_verified, compaction=clearing, compaction.threshold=16384]
   polybench:
     stage: evaluate
     label: Clearing
+    role: rival
     overrides: [+world=swe_polybench_verified, compaction=clearing, compaction.threshold=16384]

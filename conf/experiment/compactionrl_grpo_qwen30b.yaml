@@ -12,5 +12,6 @@ steps:
   evaluate:
     stage: evaluate
     label: CompactionRL's GRPO ablation
+    role: rival
     overrides: [+world=swe_bench_verified, compaction=fixed, compaction.keep_turns=2, compaction.max_compactions=3]
     inputs: {model.path: ./rl/model}

@@ -22,10 +22,12 @@ steps:
   evaluate:
     stage: evaluate
     label: CompactionRL
+    role: rival
     overrides: [+world=swe_bench_verified, compaction=fixed, compaction.keep_turns=2, compaction.max_compactions=3]
     inputs: {model.path: ./rl/model}
   polybench:
     stage: evaluate
     label: CompactionRL
+    role: rival
     overrides: [+world=swe_polybench_verified, compaction=fixed, compaction.keep_turns=2, compaction.max_compactions=3]
     inputs: {model.path: ./rl/model}

@@ -7,10 +7,12 @@ steps:
   aime24:
     stage: evaluate
     label: DAPO-lite
+    role: rival
     overrides: [+world=aime, tasks=aime24]
     inputs: {model.path: ./rl/model}
   aime25:
     stage: evaluate
     label: DAPO-lite
+    role: rival
     overrides: [+world=aime, tasks=aime25]
     inputs: {model.path: ./rl/model}

@@ -4,8 +4,10 @@ steps:
   evaluate:
     stage: evaluate
     label: Fixed Compaction
+    role: rival
     overrides: [+world=swe_bench_verified, compaction=fixed]
   polybench:
     stage: evaluate
     label: Fixed Compaction
+    role: rival
     overrides: [+world=swe_polybench_verified, compaction=fixed]

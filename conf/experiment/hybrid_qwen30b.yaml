@@ -4,8 +4,10 @@ steps:
   evaluate:
     stage: evaluate
     label: Hybrid
+    role: rival
     overrides: [+world=swe_bench_verified, compaction=hybrid]
   polybench:
     stage: evaluate
     label: Hybrid
+    role: rival
     overrides: [+world=swe_polybench_verified, compaction=hybrid]

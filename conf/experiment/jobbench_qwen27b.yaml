@@ -15,9 +15,10 @@ overrides:
   - repeats=5
   - agent.command_timeout=600
 steps:
-  summary: {stage: evaluate.harbor, label: Summary, overrides: [compaction=fixed]}
+  summary: {stage: evaluate.harbor, label: Summary, role: rival, overrides: [compaction=fixed]}
   memory:
     stage: evaluate.harbor
     label: Summary + memory
+    role: method
     overrides: [compaction=remory]
     inputs: {compaction.memory.path: remory_qwen27b/memory/model}

@@ -4,8 +4,10 @@ steps:
   evaluate:
     stage: evaluate
     label: Masking
+    role: rival
     overrides: [+world=swe_bench_verified, compaction=masking]
   polybench:
     stage: evaluate
     label: Masking
+    role: rival
     overrides: [+world=swe_polybench_verified, compaction=masking]

@@ -10,10 +10,12 @@ steps:
   evaluate_before:
     stage: evaluate
     label: Agent before compression
+    role: rival
     overrides: [+world=swe_bench_verified, tasks.name=swe_bench_verified_agent]
     inputs: {model.path: ./rl/after_accuracy}
   evaluate:
     stage: evaluate
     label: Agent with the gate
+    role: method
     overrides: [+world=swe_bench_verified, tasks.name=swe_bench_verified_agent]
     inputs: {model.path: ./rl/model}

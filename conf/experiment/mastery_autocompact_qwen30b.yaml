@@ -13,6 +13,8 @@ steps:
   evaluate:
     stage: evaluate
     label: AutoCompact + mastery gate
+    role: method
+    against: [AutoCompact + as much more RL]
     overrides: [+world=swe_bench_verified]
     inputs: {model.path: ./rl/model}
   control_rl:
@@ -24,5 +26,6 @@ steps:
   control:
     stage: evaluate
     label: AutoCompact + as much more RL
+    role: control
     overrides: [+world=swe_bench_verified]
     inputs: {model.path: ./control_rl/model}

@@ -16,9 +16,11 @@ steps:
   evaluate_base:
     stage: evaluate
     label: Before compression
+    role: rival
     overrides: [policy=vllm, concurrency=128]
   evaluate:
     stage: evaluate
     label: Mastery gate
+    role: method
     overrides: [policy=vllm, concurrency=128]
     inputs: {model.path: ./rl/model}

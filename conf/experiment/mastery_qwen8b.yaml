@@ -7,20 +7,24 @@ steps:
   aime24_before:
     stage: evaluate
     label: Before compression
+    role: control
     overrides: [+world=aime, tasks=aime24]
     inputs: {model.path: ./rl/after_accuracy}
   aime25_before:
     stage: evaluate
     label: Before compression
+    role: control
     overrides: [+world=aime, tasks=aime25]
     inputs: {model.path: ./rl/after_accuracy}
   aime24:
     stage: evaluate
     label: Mastery gate
+    role: method
     overrides: [+world=aime, tasks=aime24]
     inputs: {model.path: ./rl/model}
   aime25:
     stage: evaluate
     label: Mastery gate
+    role: method
     overrides: [+world=aime, tasks=aime25]
     inputs: {model.path: ./rl/model}

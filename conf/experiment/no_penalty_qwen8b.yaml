@@ -10,10 +10,12 @@ steps:
   aime24:
     stage: evaluate
     label: No penalty
+    role: rival
     overrides: [+world=aime, tasks=aime24]
     inputs: {model.path: ./rl/model}
   aime25:
     stage: evaluate
     label: No penalty
+    role: rival
     overrides: [+world=aime, tasks=aime25]
     inputs: {model.path: ./rl/model}

@@ -10,10 +10,12 @@ steps:
   aime24:
     stage: evaluate
     label: Gate left on
+    role: control
     overrides: [+world=aime, tasks=aime24]
     inputs: {model.path: ./rl/model}
   aime25:
     stage: evaluate
     label: Gate left on
+    role: control
     overrides: [+world=aime, tasks=aime25]
     inputs: {model.path: ./rl/model}

@@ -42,6 +42,7 @@ steps:
   evaluate_summary:
     stage: evaluate
     label: Summary
+    role: rival
     overrides:
       - +world=swe_bench_verified
       - tasks.name=swe_bench_verified_glm
@@ -54,6 +55,7 @@ steps:
   evaluate:
     stage: evaluate
     label: Summary + memory
+    role: method
     overrides:
       - +world=swe_bench_verified
       - tasks.name=swe_bench_verified_glm

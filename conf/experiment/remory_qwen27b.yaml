@@ -35,10 +35,12 @@ steps:
   evaluate_summary:
     stage: evaluate
     label: Summary
+    role: rival
     overrides: [+world=swe_bench_verified, tasks.name=swe_bench_verified_qwen27b, compaction=fixed, compaction.archive=true]
   evaluate:
     stage: evaluate
     label: Summary + memory
+    role: method
     overrides: [+world=swe_bench_verified, tasks.name=swe_bench_verified_qwen27b, compaction=remory, compaction.archive=true]
     inputs: {compaction.memory.path: ./memory/model}
   first_actions:

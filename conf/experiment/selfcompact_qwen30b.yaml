@@ -4,8 +4,10 @@ steps:
   evaluate:
     stage: evaluate
     label: SelfCompact
+    role: rival
     overrides: [+world=swe_bench_verified, compaction=selfcompact]
   polybench:
     stage: evaluate
     label: SelfCompact
+    role: rival
     overrides: [+world=swe_polybench_verified, compaction=selfcompact]

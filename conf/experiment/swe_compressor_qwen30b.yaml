@@ -21,10 +21,12 @@ steps:
   evaluate:
     stage: evaluate
     label: SWE-Compressor
+    role: rival
     overrides: [+world=swe_bench_verified, pricing=autocompact]
     inputs: {model.path: ./sft/model}
   polybench:
     stage: evaluate
     label: SWE-Compressor
+    role: rival
     overrides: [+world=swe_polybench_verified, pricing=autocompact]
     inputs: {model.path: ./sft/model}

@@ -15,9 +15,10 @@ overrides:
   - program=.venv-harbor/bin/harbor
   - agent.command_timeout=600
 steps:
-  summary: {stage: evaluate.harbor, label: Summary, overrides: [compaction=fixed]}
+  summary: {stage: evaluate.harbor, label: Summary, role: rival, overrides: [compaction=fixed]}
   memory:
     stage: evaluate.harbor
     label: Summary + memory
+    role: method
     overrides: [compaction=remory, compaction.memory.tokens_per_pass=1024]
     inputs: {compaction.memory.path: remory_glm/memory/model}

@@ -4,46 +4,55 @@ steps:
   code_before:
     stage: evaluate
     label: Before compression
+    role: rival
     overrides: [+world=questions, tasks=livecodebench]
     inputs: {model.path: mastery_qwen8b/rl/after_accuracy}
   code:
     stage: evaluate
     label: Mastery gate
+    role: method
     overrides: [+world=questions, tasks=livecodebench]
     inputs: {model.path: mastery_qwen8b/rl/model}
   instructions_before:
     stage: evaluate
     label: Before compression
+    role: rival
     overrides: [+world=questions, tasks=ifeval]
     inputs: {model.path: mastery_qwen8b/rl/after_accuracy}
   instructions:
     stage: evaluate
     label: Mastery gate
+    role: method
     overrides: [+world=questions, tasks=ifeval]
     inputs: {model.path: mastery_qwen8b/rl/model}
   knowledge_before:
     stage: evaluate
     label: Before compression
+    role: rival
     overrides: [+world=questions, tasks=mmlu_redux]
     inputs: {model.path: mastery_qwen8b/rl/after_accuracy}
   knowledge:
     stage: evaluate
     label: Mastery gate
+    role: method
     overrides: [+world=questions, tasks=mmlu_redux]
     inputs: {model.path: mastery_qwen8b/rl/model}
   logic_before:
     stage: evaluate
     label: Before compression
+    role: rival
     overrides: [+world=questions, tasks=lsat_logic]
     inputs: {model.path: mastery_qwen8b/rl/after_accuracy}
   logic:
     stage: evaluate
     label: Mastery gate
+    role: method
     overrides: [+world=questions, tasks=lsat_logic]
     inputs: {model.path: mastery_qwen8b/rl/model}
   swe_before:
     stage: evaluate
     label: Before compression
+    role: rival
     overrides: &swe
       - +world=swe_bench_verified
       - tasks.name=swe_bench_verified_qwen8b
@@ -55,5 +64,6 @@ steps:
   swe:
     stage: evaluate
     label: Mastery gate
+    role: method
     overrides: *swe
     inputs: {model.path: mastery_qwen8b/rl/model}

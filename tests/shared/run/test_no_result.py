@@ -12,6 +12,7 @@ from shared.run.folder import RunFolder
 from shared.run.no_result import find_causes, no_result
 from tests.helpers import COMPACT, ROOT, bash, run_here, write_lines
 
+pytestmark = pytest.mark.slow
 LOOK = bash("seq 40")
 SHORT = "compaction.keep_results=0", "compaction.batch=1"
 STEP = {"rounds": 1, "grad_norm": 1.0, "gate_open": 0.0, "length_reward": 0.0}
@@ -63,7 +64,7 @@ def test_a_finished_baseline_becomes_a_result_with_no_new_rollout(evaluate, endp
 
 def test_a_question_has_nothing_to_compact(endpoint, tmp_path):
     endpoint.answer = lambda _: r"\boxed{B}"
-    rows = write_lines(tmp_path / "rows.jsonl", [{"question": "Which?", "choices": ["a", "b"], "answer": "B"}])
+    rows = write_lines(tmp_path / "rows.jsonl", [{"question": "Which?", "choices": ["a", "b"], "answer": 1}])
     summary = run_here(Evaluate, tmp_path / "run", "tasks=choice", f"tasks.path={rows}", *endpoint.as_policy())
     assert (summary["graded"], summary["no_result"]) == (1, {})
 
