@@ -27,7 +27,10 @@ def failures(commands, folder):
     of_python = []
     for words in commands:
         if words[0] == "make":
-            done = subprocess.run(_dry_make(words, folder / "runs"), cwd=ROOT, capture_output=True, text=True)
+            command = _dry_make(words, folder / "runs")
+            if _is_part_of_another(words, commands):
+                command.append("-n")
+            done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
             if done.returncode:
                 found.append(f"{done.stderr}Failed: {shlex.join(words)}")
         elif words[:2] == ("python", "-m"):
@@ -39,6 +42,11 @@ def failures(commands, folder):
     if done.returncode:
         found.append(done.stderr)
     return found
+
+
+def _is_part_of_another(words, commands):
+    """`make reproduce` plans every step of `make reproduce-PAPER`, if both have the same variables."""
+    return words[1].startswith("reproduce-") and ("make", "reproduce", *words[2:]) in commands
 
 
 def _dry_make(words, runs):

@@ -26,6 +26,8 @@ RAGGED = (  # rollouts get unequal numbers of segments
     "compaction.threshold=16",
     "agent.max_steps=4",
 )
+UNEVEN = *FLAKY, *RAGGED, "+tasks.lost=[3]", "train.max_failure_rate=0.5", "tasks.limit=6", "train.steps=1"
+UNEVEN += "hardware.devices_per_node=2", "hardware.tokens_per_pass=256"
 IMPORTABLE = {"PYTHONPATH": str(ROOT)}
 
 
@@ -113,44 +115,42 @@ def plain_gradient(model, renderer, batch):
     return -fmean(advantages), sorted(map(len, groups.values()))
 
 
-def test_a_sweeps_updates_equal_plain_grpo_whatever_the_segments_and_failures(tmp_path, sandbox_choice):
-    arguments = (
-        *FLAKY,
-        *RAGGED,
-        sandbox_choice,
-        "+tasks.lost=[3]",
-        "train.max_failure_rate=0.5",
-        "tasks.limit=6",
-        "train.steps=1",
-    )
-    sweep = "--multirun", "train.lr=1e-3,1e-2", "hardware.devices_per_node=2", "hardware.tokens_per_pass=256"
-    run("rl", *arguments, *sweep, f"run_dir={tmp_path}", env=IMPORTABLE)
-    start = typed(Rl, *arguments).model
-    for folder, lr in ((tmp_path / "train.lr-0.001", 1e-3), (tmp_path / "train.lr-0.01", 1e-2)):
-        model, batch = start.load(AutoModelForCausalLM), rollouts(folder, 1)
-        loss, group_sizes = plain_gradient(model, start.renderer, batch)
-        graded = [rollout for _, rollout in batch if rollout.grade]
-        assert group_sizes == [1, 7, 7, 7, 7, 7] and len({len(segments(r, start.renderer)) for r in graded}) > 1
-        (row,) = read_lines(folder / "metrics.jsonl")
-        assert (row["infrastructure_errors"], row["reward"]) == (12, pytest.approx(fmean(r.reward for r in graded)))
-        assert row["length"] == pytest.approx(fmean(sum(len(o.sample.ids) for o in r.outputs) for r in graded))
-        assert row["loss"] == pytest.approx(loss, abs=1e-5) and row["importance_capped"] == 0
-        results = read_lines(folder / "results.jsonl")
-        used, lost = ([each for each in results if each["used"] is side] for side in (True, False))
-        assert [(each["reward"], each["advantage"], each["trained_tokens"]) for each in lost] == [(None, None, 0)] * 12
-        weighted = sum(each["advantage"] * each["trained_tokens"] for each in used)
-        assert row["loss"] == pytest.approx(-weighted / row["trained_tokens"], abs=1e-5) and len(used) == 36
-        lengths = [len(segment.ids) for rollout in graded for segment in segments(rollout, start.renderer)]
-        assert (row["longest_row"], row["batch_tokens"]) == (max(lengths), sum(lengths))
-        assert row["longest_row"] < row["largest_pass"] <= 256
-        assert row["grad_norm"] == pytest.approx(
-            float(torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)), rel=1e-4
-        )
-        torch.optim.AdamW(model.parameters(), lr=lr, weight_decay=0.01).step()
-        trained = AutoModelForCausalLM.from_pretrained(folder / "model", dtype=torch.float32)
-        for ours, theirs in zip(model.parameters(), trained.parameters(), strict=True):
-            clear = ours.grad.abs() > 1e-6  # Adam turns rounding noise into a whole step
-            torch.testing.assert_close(theirs[clear], ours[clear], atol=lr / 100, rtol=0)
+def assert_is_plain_grpo(folder, lr):
+    start = typed(Rl, *UNEVEN).model
+    model, batch = start.load(AutoModelForCausalLM), rollouts(folder, 1)
+    loss, group_sizes = plain_gradient(model, start.renderer, batch)
+    graded = [rollout for _, rollout in batch if rollout.grade]
+    assert group_sizes == [1, 7, 7, 7, 7, 7] and len({len(segments(r, start.renderer)) for r in graded}) > 1
+    (row,) = read_lines(folder / "metrics.jsonl")
+    assert (row["infrastructure_errors"], row["reward"]) == (12, pytest.approx(fmean(r.reward for r in graded)))
+    assert row["length"] == pytest.approx(fmean(sum(len(o.sample.ids) for o in r.outputs) for r in graded))
+    assert row["loss"] == pytest.approx(loss, abs=1e-5) and row["importance_capped"] == 0
+    results = read_lines(folder / "results.jsonl")
+    used, lost = ([each for each in results if each["used"] is side] for side in (True, False))
+    assert [(each["reward"], each["advantage"], each["trained_tokens"]) for each in lost] == [(None, None, 0)] * 12
+    weighted = sum(each["advantage"] * each["trained_tokens"] for each in used)
+    assert row["loss"] == pytest.approx(-weighted / row["trained_tokens"], abs=1e-5) and len(used) == 36
+    lengths = [len(segment.ids) for rollout in graded for segment in segments(rollout, start.renderer)]
+    assert (row["longest_row"], row["batch_tokens"]) == (max(lengths), sum(lengths))
+    assert row["longest_row"] < row["largest_pass"] <= 256
+    assert row["grad_norm"] == pytest.approx(float(torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)), rel=1e-4)
+    torch.optim.AdamW(model.parameters(), lr=lr, weight_decay=0.01).step()
+    trained = AutoModelForCausalLM.from_pretrained(folder / "model", dtype=torch.float32)
+    for ours, theirs in zip(model.parameters(), trained.parameters(), strict=True):
+        clear = ours.grad.abs() > 1e-6  # Adam turns rounding noise into a whole step
+        torch.testing.assert_close(theirs[clear], ours[clear], atol=lr / 100, rtol=0)
+
+
+def test_an_update_on_two_ranks_equals_plain_grpo_whatever_the_segments_and_failures(tmp_path, sandbox_choice):
+    run("rl", *UNEVEN, sandbox_choice, "train.lr=1e-2", f"run_dir={tmp_path}", env=IMPORTABLE)
+    assert_is_plain_grpo(tmp_path, lr=1e-2)
+
+
+@pytest.mark.soak
+def test_each_job_of_a_sweep_makes_that_update_at_its_own_rate(tmp_path, sandbox_choice):
+    run("rl", *UNEVEN, sandbox_choice, "--multirun", "train.lr=1e-3,1e-2", f"run_dir={tmp_path}", env=IMPORTABLE)
+    assert_is_plain_grpo(tmp_path / "train.lr-0.001", lr=1e-3)
+    assert_is_plain_grpo(tmp_path / "train.lr-0.01", lr=1e-2)
 
 
 def test_too_many_lost_rollouts_stop_the_run_with_their_cause(tmp_path, sandbox_choice):

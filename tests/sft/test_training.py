@@ -68,7 +68,7 @@ def test_packed_on_two_ranks_and_stopped_at_an_epochs_end_it_equals_plain_traini
     assert (summary["trained_rows"], summary["trained_tokens"]) == (11, 12 * sum(row.mask.sum() for row in training))
 
 
-@pytest.mark.slow
+@pytest.mark.soak  # tests/shared/training/test_fsdp.py checks the same without Ray
 def test_a_lora_export_is_the_model_that_was_validated(arguments, tmp_path):
     run("sft", *arguments, "lora.rank=4", "train.lr=1e-2", "train.epochs=3")
     scores = summary_of(tmp_path / "run")["validation"]

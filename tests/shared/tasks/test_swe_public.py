@@ -18,40 +18,33 @@ pytestmark = pytest.mark.public_data
 TEST = "testing/logging/test_fixture.py::test_clear_for_call_stage"
 
 
-@pytest.fixture
-def evaluate(public_data, bubblewrap, tmp_path):
-    def go(*arguments):
-        tasks = f"tasks.path={public_data}/swebench/runnable.jsonl"
-        run(
-            "evaluate",
-            "tasks=swe",
-            tasks,
-            "preflight=false",
-            *arguments,
-            "concurrency=3",
-            "logger=none",
-            f"run_dir={tmp_path}/run",
-        )
-        results = {row["task_id"]: row for row in read_lines(tmp_path / "run/results.jsonl")}
-        assert len(results) == 10
-        return results
-
-    return go
+def some_and_then_all(numbers):
+    """The two tests that use it share the ten rows between them. Each has all ten in the soak suite."""
+    return pytest.mark.parametrize(
+        "rows",
+        [pytest.param(numbers, id="some"), pytest.param(None, id="all", marks=pytest.mark.soak)],
+        indirect=True,
+    )
 
 
 @pytest.fixture
-def verdicts(public_data):
-    rows = read_lines(public_data / "swebench/agent_predictions.jsonl")
-    return {row["instance_id"]: float(row["officially_resolved"]) for row in rows}
+def rows(request, public_data):
+    every = read_lines(public_data / "swebench/runnable.jsonl")
+    chosen = [row for row in every if not request.param or row["instance_id"].endswith(request.param)]
+    assert len(chosen) == len(request.param or range(10))
+    return chosen
 
 
-def rewards(results):
-    return {task_id: row["reward"] for task_id, row in results.items()}
+@pytest.fixture
+def verdicts(public_data, rows):
+    predictions = read_lines(public_data / "swebench/agent_predictions.jsonl")
+    official = {row["instance_id"]: float(row["officially_resolved"]) for row in predictions}
+    return {row["instance_id"]: official[row["instance_id"]] for row in rows}
 
 
 @pytest.mark.slow
-def test_the_preflight_passes_the_ten_and_leaves_out_broken_tasks(public_data, bubblewrap, verdicts, tmp_path):
-    rows = read_lines(public_data / "swebench/runnable.jsonl")
+@some_and_then_all(("16667", "10051", "11445", "20590"))  # one of each repository
+def test_the_preflight_passes_real_rows_and_leaves_out_broken_ones(public_data, bubblewrap, rows, verdicts, tmp_path):
     (row,) = (row for row in rows if row["instance_id"] == "pytest-dev__pytest-10051")
     already = json.loads(row["PASS_TO_PASS"])[:1] if isinstance(row["PASS_TO_PASS"], str) else row["PASS_TO_PASS"][:1]
     rows += [
@@ -61,7 +54,7 @@ def test_the_preflight_passes_the_ten_and_leaves_out_broken_tasks(public_data, b
     tasks = "tasks=swe", f"tasks.path={write_lines(tmp_path / 'rows.jsonl', rows)}"
     policy = "policy=patches", f"policy.path={public_data}/swebench/agent_predictions.jsonl"
     said = run("evaluate", *tasks, *policy, "concurrency=3", "logger=none", f"run_dir={tmp_path}/run").stderr
-    assert "2 of 12 tasks are broken" in said and summary_of(tmp_path / "run")["tasks_left_out"] == 2
+    assert f"2 of {len(rows)} tasks are broken" in said and summary_of(tmp_path / "run")["tasks_left_out"] == 2
     flaws = {row["task_id"]: row["flaw"][:21] for row in read_lines(tmp_path / "run/left_out.jsonl")}
     assert flaws == {"never": "Its gold patch fails.", "always": "It passes with no cha"}
     assert {row["task_id"]: row["reward"] for row in read_lines(tmp_path / "run/results.jsonl")} == verdicts
@@ -72,11 +65,15 @@ def test_the_preflight_passes_the_ten_and_leaves_out_broken_tasks(public_data, b
 
 
 @pytest.mark.slow
-def test_replayed_runs_get_their_official_verdicts_and_bills(evaluate, verdicts, public_data):
+@some_and_then_all(("16527", "16595", "16950", "10356", "23950", "24066"))
+def test_replayed_runs_get_their_official_verdicts_and_bills(public_data, bubblewrap, rows, verdicts, tmp_path):
     runs = public_data / "trajectories/mini_swe_agent"
     prices = "pricing=flat", "pricing.input=2", "pricing.cached=0.2", "pricing.output=12"
-    results = evaluate("policy=replay", f"policy.path={runs}", *prices)
-    assert rewards(results) == verdicts
+    tasks = "tasks=swe", f"tasks.path={write_lines(tmp_path / 'rows.jsonl', rows)}", "preflight=false"
+    policy = "policy=replay", f"policy.path={runs}"
+    run("evaluate", *tasks, *policy, *prices, "concurrency=3", "logger=none", f"run_dir={tmp_path}/run")
+    results = {row["task_id"]: row for row in read_lines(tmp_path / "run/results.jsonl")}
+    assert {task_id: row["reward"] for task_id, row in results.items()} == verdicts
     for task_id, row in results.items():
         recorded = json.loads((runs / f"{task_id}.traj.json").read_text())["info"]["model_stats"]
         assert (row["steps"], row["cost_usd"]) == (
