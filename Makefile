@@ -37,7 +37,8 @@ endif
 
 # make install-NAME builds .venv-NAME, for a stack that conflicts with ours. uv gets a Python that this machine lacks.
 PYTHON_glm = $(BIN)/python
-NEEDS_glm = --editable '.[ray,kernels]' 'transformers>=5.27.1'
+# 5.40 drops `past_key_values`, by which we hand a model its cache.
+NEEDS_glm = --editable '.[ray,kernels]' 'transformers>=5.27.1,<5.40'
 PYTHON_harbor = 3.12
 NEEDS_harbor = --editable '.[harbor]'
 PYTHON_automationbench = 3.13
@@ -109,6 +110,7 @@ full_autocompact := $(addsuffix _qwen30b,base base_compact fixed masking clearin
 	compactionrl compactionrl_grpo autocompact_sft autocompact autocompact_ignored autocompact_16k)
 full_remory := $(addsuffix _qwen27b,remory summhay automationbench jobbench terminal_bench browsecomp) \
 	$(addsuffix _glm,remory terminal_bench browsecomp)
+full_released := $(addprefix released_,summhay_qwen27b browsecomp_qwen27b browsecomp_glm)
 full_mastery := $(addsuffix _qwen8b,base no_penalty dapo_lite dapo_heavy truncation mastery overcompression transfer) \
 	mastery_agent_qwen30b transfer_agent_qwen30b
 desk_autocompact := desk_autocompact desk_baselines desk_masking desk_controls
@@ -116,9 +118,9 @@ desk_remory := desk_remory
 desk_mastery := desk_mastery desk_mastery_baselines
 $(SCALE)_papers := $(foreach paper,autocompact remory mastery,$($(SCALE)_$(paper)))
 
-chosen = $(filter-out $(SKIP),$(or $(strip $($(SCALE)_$1)),$(error Choose SCALE=full or desk, and autocompact, remory or mastery)))
+chosen = $(filter-out $(SKIP),$(or $(strip $($(SCALE)_$1)),$(error Choose SCALE=full or desk, and autocompact, remory or mastery. Or at the full scale, released)))
 # Of the other environments, those that these experiments use. A dry run builds none, nor does a machine with no GPU.
-environments = $(if $(filter-out gpu,$(DRY) $(DEVICE)),,$(if $(filter remory_glm browsecomp_glm,$1),install-glm) \
+environments = $(if $(filter-out gpu,$(DRY) $(DEVICE)),,$(if $(filter remory_glm %browsecomp_glm,$1),install-glm) \
 	$(if $(filter terminal_bench_% jobbench_%,$1),install-harbor) $(if $(filter automationbench_%,$1),install-automationbench) \
 	$(if $(filter $(full_autocompact),$1),install-polybench))
 

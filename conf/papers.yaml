@@ -27,7 +27,7 @@ papers:
       AutoCompact-SFT: "21.7"
       AutoCompact: "24.5"
   - source: joint / coverage / citation on SummHay's 92 queries (arXiv 2610.11287).
-    beside: [summhay]
+    beside: [summhay, released_summhay]
     figures:
       Raw: "43.41"
       Summary: 39.84 / 67.55 / 56.98
@@ -42,7 +42,7 @@ papers:
     beside: [terminal_bench, terminal_bench_glm]
     figures: {Summary + memory: "+4.5 for Qwen, +3.3 for GLM"}
   - source: the gain in points over the summary alone on BrowseComp, with Codex CLI (arXiv 2610.11287).
-    beside: [browsecomp, browsecomp_glm]
+    beside: [browsecomp, browsecomp_glm, released_browsecomp, released_browsecomp_glm]
     figures: {Summary + memory: "+3.0 for Qwen, +4.1 for GLM"}
   - source: >-
       a blind judge's preference on the paper's agent runs, derived from its 345 wins and 122 losses. Its own 70.7 also

@@ -200,7 +200,8 @@ class Actor:
     def _tapping(self, taps: Sequence[int], keep: Callable[[int, Tensor], None]) -> Iterator[None]:
         """Hand `keep` each of these layers' number and output, as a pass in the block reaches it.
 
-        GLM's layers pass on several streams, so there we read what the next layer's attention makes of them.
+        GLM's layers pass on several streams, so there we read what the next layer's attention makes of them. So we
+        do for the layer -1, which stands for the embeddings.
         """
 
         def hook(tap: int, *arguments: Any) -> None:
@@ -209,7 +210,7 @@ class Actor:
 
         with ExitStack() as hooks:
             for tap in taps:
-                if getattr(self.config, "hc_mult", 1) == 1:
+                if getattr(self.config, "hc_mult", 1) == 1 and tap >= 0:
                     hooks.enter_context(self.layers[tap].register_forward_hook(partial(hook, tap)))
                 else:
                     norm = self.layers[tap + 1].input_layernorm if tap + 1 < len(self.layers) else self.decoder.norm

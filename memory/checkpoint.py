@@ -1,4 +1,4 @@
-"""A trained network on disk: memory.json and memory.safetensors. It belongs to one actor."""
+"""A trained network on disk: memory.json and memory.safetensors, or its authors' release. It belongs to one actor."""
 
 import hashlib
 import json
@@ -7,18 +7,20 @@ from typing import TYPE_CHECKING, Self
 
 from pydantic import PositiveFloat, ValidationError
 
+from memory import released
 from memory.shape import Shape
 from shared.errors import UserError, describe
-from shared.formats import Format
+from shared.formats import Format, unchanged
+from shared.hub import HubFolder
 from shared.policy.model import Model
-from shared.trajectory.record import Record
+from shared.trajectory.record import Frame, Record
 
 if TYPE_CHECKING:
     from memory.network import Network
 
 CONFIG = "memory.json"
 WEIGHTS = "memory.safetensors"
-CARD = Format()
+CARD = Format([unchanged])  # version 2 added `frame` and `shape.incremental`
 NETWORK = "network"  # the folder that holds them, inside a training checkpoint
 
 
@@ -58,6 +60,23 @@ class Card(Record):
     actor: Identity
     shape: Shape
     output_scale: PositiveFloat
+    # That of a released network, or of one trained from it. It then reads its histories as the release does.
+    frame: Frame | None = None
+
+
+class NetworkPath(HubFolder):
+    """The settings that name a trained network, ours or a released one: a folder, or a name on the hub."""
+
+    def fetched(self) -> Path:
+        """Its folder, downloaded if need be."""
+        return self.folder("*.json", WEIGHTS, released.WEIGHTS)
+
+    def shape_at_hand(self) -> Shape | None:
+        """Its sizes, unless it is yet to be trained or downloaded."""
+        if file := self.file_at_hand(CONFIG):
+            return card_in(file).shape
+        file = self.file_at_hand(released.CONFIG)
+        return released.release_in(file)[1] if file else None
 
 
 def card_in(file: Path) -> Card:
@@ -73,9 +92,11 @@ def card_in(file: Path) -> Card:
 def read_card(folder: Path, model: Model) -> Card:
     """The card of the network in this folder. Raises a UserError unless it was trained for this model."""
     file = folder.expanduser() / CONFIG
+    if _is_released(folder):
+        return _released_card(file.parent, model)
     if not file.is_file():
         hint = f" Did you mean {folder / 'model'}?" if (file.parent / "model" / CONFIG).is_file() else ""
-        raise UserError(f"There is no {file}.{hint}")
+        raise UserError(f"There is no {file}, nor a released network's {released.CONFIG}.{hint}")
     card = card_in(file)
     actor = Identity.of(model)
     if actor.weights != card.actor.weights:
@@ -86,7 +107,22 @@ def read_card(folder: Path, model: Model) -> Card:
     return card
 
 
+def _is_released(folder: Path) -> bool:
+    folder = folder.expanduser()
+    return not (folder / CONFIG).is_file() and (folder / released.CONFIG).is_file()
+
+
+def _released_card(folder: Path, model: Model) -> Card:
+    """The release only names its actor, so the card takes this model's hash for whatever is trained from it."""
+    release, shape = released.release_in(folder / released.CONFIG)
+    release.check_actor(model, folder)
+    released.verify(folder)
+    scale = released.output_scale(folder)
+    return Card(actor=Identity.of(model), shape=shape, output_scale=scale, frame=release.frame(model))
+
+
 def load_network(folder: Path, card: Card) -> "Network":
+    """The network in this folder, whose card `read_card` gave."""
     import torch
     from safetensors import SafetensorError
     from safetensors.torch import load_file
@@ -95,6 +131,10 @@ def load_network(folder: Path, card: Card) -> "Network":
 
     with torch.device("meta"):
         network = Network(card.shape, card.output_scale)
+    if _is_released(folder):
+        file = folder.expanduser() / released.WEIGHTS
+        network.load_state_dict(released.renamed(load_file(file), network.state_dict(), file), assign=True)
+        return network
     try:
         network.load_state_dict(load_file(folder.expanduser() / WEIGHTS), assign=True)
     except (OSError, SafetensorError, RuntimeError) as error:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from memory.actor import Actor
 from memory.examples import ActorHistory
-from memory.hierarchy import Node, hierarchy, leaf
+from memory.hierarchy import Node, depths_of_slots
 from memory.network import Block, Network
 from memory.readings import ActorPass, Readings
 
@@ -24,6 +24,7 @@ class Encoded:
     """A memory, with what it cost."""
 
     slots: Tensor  # (slots, width)
+    depths: tuple[int, ...] = ()  # of each node's slots
     passes: list[int] = field(default_factory=list)  # the positions that the actor read, in each pass
 
 
@@ -35,6 +36,7 @@ class _Encoding:
     earlier: Tensor | None  # the memory that it holds
     top: list[Node]  # the nodes whose slots are its memory
     features: dict[Node, Tensor]  # of each node that the actor has read so far
+    old_slots: dict[Node, Tensor]  # of each node that an incremental network keeps from the earlier memory
     passes: list[int]
 
 
@@ -61,7 +63,7 @@ class Encoder:
         """The pass of the actor that gives a history's features."""
         return ActorPass.of(history.ids, history.start, self.network.shape.taps, earlier)
 
-    def __call__(self, histories: Sequence[ActorHistory], earlier: Sequence[Tensor | None]) -> list[Encoded]:
+    def __call__(self, histories: Sequence[ActorHistory], earlier: Sequence[Encoded | None]) -> list[Encoded]:
         """Each history's memory. `earlier` has the one that it holds, if any. Only the last step has a gradient."""
         encodings = self._read_histories(histories, earlier)
         summaries = self._read_summaries(encodings)
@@ -70,17 +72,28 @@ class Encoder:
             self._read_parents(depth, encodings, summaries)
         tops = [_Run(owner, encoding.top) for owner, encoding in enumerate(encodings)]
         memories = self._compress(tops, encodings, summaries)
-        return [Encoded(slots, encoding.passes) for slots, encoding in zip(memories, encodings, strict=True)]
+        return [
+            Encoded(slots, depths_of_slots(encoding.top), encoding.passes)
+            for slots, encoding in zip(memories, encodings, strict=True)
+        ]
 
-    def _read_histories(self, histories: Sequence[ActorHistory], earlier: Sequence[Tensor | None]) -> list[_Encoding]:
+    def _read_histories(self, histories: Sequence[ActorHistory], earlier: Sequence[Encoded | None]) -> list[_Encoding]:
+        slots = [memory.slots if memory else None for memory in earlier]
+        features = self.read(list(map(self.features_of, histories, slots)))
+        return list(map(self._in_blocks, histories, earlier, features))
+
+    def _in_blocks(self, history: ActorHistory, earlier: Encoded | None, rows: Tensor) -> _Encoding:
+        """A history whose features are these rows, with each leaf's share of them."""
         shape = self.network.shape
-        features = self.read(list(map(self.features_of, histories, earlier)))
-        encodings = []
-        for history, memory, rows in zip(histories, earlier, features, strict=True):
-            leaves = {leaf(number): block for number, block in enumerate(rows.split(shape.block))}
-            top = hierarchy(len(rows), shape)
-            encodings.append(_Encoding(history, memory, top, leaves, passes=[history.start + len(rows)]))
-        return encodings
+        passes = [history.start + len(rows)]
+        top = history.nodes(shape, len(earlier.slots), earlier.depths) if earlier else history.nodes(shape)
+        leaves = [node for node in _all(top) if not node.children]
+        old_slots = {}
+        if earlier and shape.incremental:
+            old_slots = dict(zip(leaves, earlier.slots.split(shape.slots), strict=False))
+            rows = rows[len(earlier.slots) :]
+        features = dict(zip(leaves[len(old_slots) :], rows.split(shape.block), strict=False))
+        return _Encoding(history, earlier.slots if earlier else None, top, features, old_slots, passes)
 
     def _read_summaries(self, encodings: Sequence[_Encoding]) -> list[Tensor]:
         """The actor's final states over each summary. Either all the histories have one, or none has."""
@@ -95,10 +108,12 @@ class Encoder:
         """Find the features of the nodes at this depth: the actor reads their children's slots after the prefix."""
         parents: list[tuple[int, Node]] = []
         for owner, encoding in enumerate(encodings):
-            parents += [(owner, node) for node in _all(encoding.top) if node.depth == depth]
+            parents += [(owner, node) for node in _all(encoding.top) if node.children and node.depth == depth]
+        if not self.actor.ranks.most(len(parents)):
+            return
         runs = [_Run(owner, node.children) for owner, node in parents]
         if not runs:
-            runs = [_Run(0, [leaf(0)])]  # to keep step
+            runs = [_Run(0, list(encodings[0].features)[:1])]  # to keep step
         sequences = []
         for run, slots in zip(runs, self._compress(runs, encodings, summaries), strict=True):
             encoding = encodings[run.owner]
@@ -116,14 +131,18 @@ class Encoder:
         """The slots of each run's nodes, end to end, from one call of the network."""
         blocks = []
         for owner, nodes in runs:
-            blocks += [Block(encodings[owner].features[node], node.depth, owner) for node in nodes]
-        slots = self.network(blocks, summaries)
-        by_run = slots.split([len(run.nodes) for run in runs])
-        return [each.flatten(0, 1) for each in by_run]
+            features = encodings[owner].features
+            blocks += [Block(features[node], node.depth, owner) for node in nodes if node in features]
+        made = iter(self.network(blocks, summaries) if blocks else ())
+
+        def slots_of(node: Node, encoding: _Encoding) -> Tensor:
+            return encoding.old_slots[node] if node in encoding.old_slots else next(made)
+
+        return [torch.cat([slots_of(node, encodings[owner]) for node in nodes]) for owner, nodes in runs]
 
     def carried(self, chains: Sequence[Sequence[ActorHistory]]) -> list[Tensor | None]:
         """The memory after each chain of compactions; none after an empty one. No gradient crosses a compaction."""
-        memories: list[Tensor | None] = [None] * len(chains)
+        memories: list[Encoded | None] = [None] * len(chains)
         longest = self.actor.ranks.most(max(map(len, chains)))
         for left in range(longest, 0, -1):  # the compactions still to do. All the chains end together
             rows = [row for row, chain in enumerate(chains) if len(chain) >= left]
@@ -135,8 +154,8 @@ class Encoder:
             with torch.set_grad_enabled(torch.is_grad_enabled() and left == 1):
                 encoded = self(histories, earlier)
             for row, result in zip(rows, encoded, strict=False):
-                memories[row] = result.slots
-        return memories
+                memories[row] = result
+        return [memory.slots if memory else None for memory in memories]
 
 
 def _all(nodes: Sequence[Node]) -> Iterator[Node]:

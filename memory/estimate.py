@@ -1,6 +1,6 @@
 """The memory and the disk that Remory takes, to train a network and to write a memory with one."""
 
-from memory.shape import Shape, Sizes
+from memory.shape import Shape
 from shared.hardware import Hardware
 from shared.sizing import activations
 from shared.sizing.activations import BF16, FP32
@@ -29,12 +29,11 @@ def compressing(model: Dimensions, shape: Shape, rows: int, size: int) -> Parts:
     return {"features": rows * features, "the network at work": rows * source}
 
 
-def writing(model: Dimensions, window: int, tokens_per_pass: int, gpus: int) -> Demand:
-    """What writing a memory takes, with a network of the default sizes.
+def writing(model: Dimensions, shape: Shape, window: int, tokens_per_pass: int, gpus: int) -> Demand:
+    """What writing a memory takes.
 
     The actor's layers are spread over so many GPUs, if any. The first of them holds the network and the features.
     """
-    shape = Sizes().for_decoder(model)
     size = BF16 if gpus else FP32
     state = {"the actor": weight_bytes(model, size) / (gpus or 1), "the network": FP32 * shape.parameters}
     read = dict(reading(model, shape, window, tokens_per_pass, size))

@@ -160,7 +160,7 @@ class Layer(nn.Module):
         super().__init__()
         self.around_attention = Residual(shape)
         self.attention = Attention(shape)
-        self.summary = None if last else SummaryAttention(shape)
+        self.summary = None if last or shape.incremental else SummaryAttention(shape)
         self.around_mlp = Residual(shape)
         self.mlp = Mlp(shape)
         self._last = last

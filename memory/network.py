@@ -37,7 +37,8 @@ class Network(nn.Module):
         self.shape = shape
         self.output_scale = output_scale
         self.gradient_checkpointing = False
-        self.depths = nn.Parameter(torch.zeros(_DEPTHS, shape.width))  # first, so that Muon takes it for a table
+        # It is the first parameter, so that Muon takes it for a table.
+        self.depths = None if shape.incremental else nn.Parameter(torch.zeros(_DEPTHS, shape.width))
         self.query = nn.Parameter(0.02 * torch.randn(shape.width))
         self.project = linear(len(shape.taps) * shape.width, shape.width)
         self.source_norm = Norm(shape.width)
@@ -53,7 +54,9 @@ class Network(nn.Module):
         owners = torch.tensor([block.owner for block in blocks], device=device)
         with torch.autocast(device.type, torch.bfloat16, enabled=source.rows.dtype == torch.bfloat16):
             rows = self.source_norm(self.project(source.rows))
-            queries = self.query + self.depths[depths]  # (blocks, width)
+            queries = self.query.expand(len(blocks), -1)
+            if self.depths is not None:
+                queries = queries + self.depths[depths]
             h = queries[:, None].expand(-1, self.shape.slots, -1)
             for layer in self.layers:
                 if self.gradient_checkpointing:

@@ -18,7 +18,7 @@ from shared.console import progress_bar
 from shared.errors import UserError
 from shared.run.rollouts import concurrently
 from shared.settings import Settings
-from shared.trajectory.record import Compacted, Event, Observation, Opening, Output, Stop, Trajectory
+from shared.trajectory.record import Compacted, Event, Frame, Observation, Opening, Output, Stop, Trajectory
 from shared.trajectory.renderer import Renderer
 from shared.trajectory.source import Source
 
@@ -51,13 +51,15 @@ class Prepared:
         return {"examples": len(self.examples), "dropped": dict(self.dropped)}
 
 
-def reconstructions(chats: Sequence[Trajectory], renderer: Renderer, window: int) -> Prepared:
+def reconstructions(
+    chats: Sequence[Trajectory], renderer: Renderer, window: int, frame: Frame | None = None
+) -> Prepared:
     """The examples to reconstruct. The student reads a memory, with no summary, in place of a chat's first message."""
     prepared = Prepared()
     forgotten = Compacted(summary="", proactive=False)
     for chat in chats:
         run = Trajectory(task_id=chat.task_id, events=[chat.events[0], forgotten, *chat.events[1:]])
-        prepared.examples.append(example_of(run, renderer, keep_task=False))
+        prepared.examples.append(example_of(run, renderer, keep_task=False, frame=frame))
     if too_long := [example.size for example in prepared.examples if example.size > window]:
         raise UserError(
             f"{len(too_long)} passages take up to {max(too_long)} tokens with their repetition, and the window has "
@@ -100,6 +102,7 @@ class Continuations:
     core: Core
     compaction: Fixed
     renderer: Renderer
+    frame: Frame | None = None  # the network's
 
     def prepare(self, runs: Sequence[tuple[Histories, Trajectory]], concurrency: int) -> Prepared:
         prepared = Prepared()
@@ -176,7 +179,7 @@ class Continuations:
                 run.events.append(await self.core.ask(history, "turn"))
         except Stop as stop:
             return "too_long" if stop.ending.status == "context_limit" else stop.ending.status
-        example = example_of(run, self.renderer, cut.histories.keep_task)
+        example = example_of(run, self.renderer, cut.histories.keep_task, self.frame)
         return example if example.size <= self.core.window else "too_long"
 
 

@@ -1,6 +1,6 @@
 """The sizes of a memory network."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
 
@@ -60,11 +60,14 @@ class Shape(Sizes):
     """The sizes of a memory network, with nothing left out."""
 
     width: PositiveInt
-    taps: tuple[NonNegativeInt, ...]
+    taps: tuple[Annotated[int, Field(ge=-1)], ...]  # -1 is the input of the first layer
     mlp: PositiveInt
     heads: PositiveInt
     kv_heads: PositiveInt
     head_dim: PositiveInt
+    # As GLM's released encoder: it has no summary attention and no depth embeddings, so old slots stay as they are and
+    # only new turns are encoded.
+    incremental: bool = False
 
     @model_validator(mode="after")
     def _divides(self) -> Self:
@@ -80,7 +83,7 @@ class Shape(Sizes):
         attention = 2 * self.width * self.head_dim * (self.heads + self.kv_heads)
         convolutions = 4 * 2 * self.width**2 // CONV_CHANNELS if self.layout == "dflash2" else 0
         layers = self.layers * (attention + convolutions + 3 * self.width * self.mlp)
-        summaries = (self.layers - 1) * attention  # every layer but the last attends to them
+        summaries = 0 if self.incremental else (self.layers - 1) * attention  # in every layer but the last
         return len(self.taps) * self.width**2 + layers + summaries
 
 

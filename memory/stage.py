@@ -17,7 +17,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 from memory import estimate
 from memory.ballast import ballast
 from memory.cached import Cached
-from memory.checkpoint import CONFIG, Identity, card_in, read_card
+from memory.checkpoint import Identity, NetworkPath, read_card
 from memory.examples import MemoryExample
 from memory.plan import MemoryJob, Phase, PhaseTraining, Span, Timetable
 from memory.prepare import Continuations, Histories, Prepared, reconstructions
@@ -27,6 +27,7 @@ from memory.writers import folder_of
 from shared.agent.as_written import as_written
 from shared.agent.compaction import Fixed
 from shared.cluster.session import engine
+from shared.errors import UserError
 from shared.policy.base import Policy
 from shared.privacy import make_owner_only
 from shared.run.folder import RunFolder, Summary
@@ -42,14 +43,14 @@ from shared.stage.base import Work
 from shared.stage.policy_demand import policy_demand
 from shared.stage.training import TrainingStage
 from shared.tasks import problems
-from shared.trajectory.record import Trajectory
+from shared.trajectory.record import Frame, Trajectory
 from shared.trajectory.source import Source
 
 
-class NetworkStart(Sizes):
+class NetworkStart(Sizes, NetworkPath):
     """The `network` section: the sizes of a new network, or the path of a trained one."""
 
-    path: Path | None = None  # a trained network to go on from. It brings its own sizes
+    path: Path | None = None  # a trained or a released network to go on from. It brings its own sizes and frame
 
 
 class MemoryStage(AgentStage, TrainingStage):
@@ -107,20 +108,12 @@ class MemoryStage(AgentStage, TrainingStage):
         if "prepare" in self.phases and (sampling := policy_demand(self.policy, model, window, gpus)):
             demands.append(sampling)
         if self.trained and not model.stated_parameters:
-            shape = self._shape(model)
+            shape = self.network.shape_at_hand() or self.network.for_decoder(model)
             size = BF16 if self._precision == "bfloat16" else FP32
             response = self.sampling.max_tokens
             demands += estimate.training(model, shape, self.hardware, window, response, size, self.cache_gb)
             disk = estimate.disk(shape, len(self.trained), self.keep_checkpoints)
         return Estimate(tuple(demands), disk)
-
-    def _shape(self, model: Dimensions) -> Shape:
-        """A network that is trained further brings its own sizes, once the step that makes it has run."""
-        if self.network.path:
-            card = self.network.path.expanduser() / CONFIG
-            if card.is_file():
-                return card_in(card).shape
-        return self.network.for_decoder(model)
 
     @property
     def extras(self) -> list[str]:
@@ -146,27 +139,39 @@ class MemoryStage(AgentStage, TrainingStage):
                 runs += [(kind, run) for run in kind.source.trajectories()]
         chats = [as_written(chat, self.model.renderer) for chat in chats]
         runs = [(kind, as_written(run, self.model.renderer)) for kind, run in runs]
-        start = self.network.path.expanduser().resolve() if self.network.path else None
-        shape = read_card(start, self.model).shape if start else self.network.for_actor(self.model.architecture)
+        start, frame = self._start()
         known: dict[Phase, problems.Problems] = {
             "reconstruct": problems.of_runs(chats),
             "continue": problems.of_runs(run for _, run in runs),
         }
         for phase in self.trained:  # it may refuse, and does so before anything is paid for
-            self.divide(known[phase], Lineage.in_folder(start))
+            self.divide(known[phase], Lineage.of_network(self.network))
 
         def work(folder: RunFolder, log: MetricsLog) -> Summary:
             cache = self._prepared(folder)
             if holds_private_text(folder.config()):
                 make_owner_only(cache)
-            data = self._examples(chats, runs, cache)
+            data = self._examples(chats, runs, cache, frame)
             gc.collect()  # a local policy held a copy of the actor
             summary: Summary = {"data": {phase: prepared.counts(phase) for phase, prepared in data.items()}}
             if self.trained:
-                summary |= self._train(start or shape, data, known, folder, log)
+                summary |= self._train(start, data, known, folder, log)
             return summary
 
         return work
+
+    def _start(self) -> tuple[Shape | Path, Frame | None]:
+        """The shape of a new network or the folder of a trained one, and its frame."""
+        if not self.network.path:
+            return self.network.for_actor(self.model.architecture), None
+        folder = self.network.fetched().resolve()
+        card = read_card(folder, self.model)
+        if card.shape.incremental:
+            raise UserError(
+                f"network.path: {self.network.path} is GLM's released encoder, which reads no summary and so cannot "
+                "be trained as the paper's network is. Evaluate it, or leave network.path out to train a new one."
+            )
+        return folder, card.frame
 
     def _prepared(self, run: RunFolder) -> Path:
         """The folder of the summaries and responses that this policy has written for this actor."""
@@ -176,7 +181,7 @@ class MemoryStage(AgentStage, TrainingStage):
         return folder_of(self.policy, root, may_ask="prepare" in self.phases)
 
     def _examples(
-        self, chats: list[Trajectory], runs: list[tuple[Histories, Trajectory]], folder: Path
+        self, chats: list[Trajectory], runs: list[tuple[Histories, Trajectory]], folder: Path, frame: Frame | None
     ) -> dict[Phase, Prepared]:
         renderer = self.model.renderer
         policy = self.policy.model_copy() if "prepare" in self.phases else None
@@ -184,9 +189,9 @@ class MemoryStage(AgentStage, TrainingStage):
         core = replace(self.core(cached), seed=0)  # so that runs with any seed share what is prepared
         data: dict[Phase, Prepared] = {}
         if "reconstruct" in self.phases:
-            data["reconstruct"] = reconstructions(chats, renderer, core.window)
+            data["reconstruct"] = reconstructions(chats, renderer, core.window, frame)
         if self.phases & {"prepare", "continue"}:
-            data["continue"] = Continuations(core, self.compaction, renderer).prepare(runs, self.concurrency)
+            data["continue"] = Continuations(core, self.compaction, renderer, frame).prepare(runs, self.concurrency)
         return data
 
     def _spans(
@@ -196,7 +201,7 @@ class MemoryStage(AgentStage, TrainingStage):
         spans = []
         first = 1
         trained_on: list[str] = []
-        start = Lineage.in_folder(self.network.path)
+        start = Lineage.of_network(self.network)
         lineage = start
         for phase in self.trained:
             examples = data[phase].examples

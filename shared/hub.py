@@ -9,6 +9,7 @@ from typing import Any
 
 from shared.errors import UserError
 from shared.rows import Row
+from shared.settings import Settings
 
 _NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?")
 _COMMIT = re.compile(r"[0-9a-f]{40}")
@@ -40,6 +41,44 @@ def hub_snapshot(name: str, revision: str | None, patterns: list[str]) -> Path:
         return Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
     except (OfflineModeIsEnabled, httpx.TransportError):  # it turns to the cache for a branch, but not for a commit
         return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, local_files_only=True))
+
+
+class HubFolder(Settings):
+    """A section whose `path` is a folder or, once it has a `revision`, a model's name on the hub."""
+
+    path: Path | None = None
+    revision: str | None = None  # a commit, a tag or a branch, if `path` is a name on the hub
+
+    @property
+    def on_hub(self) -> bool:
+        return bool(self.path and self.revision) and is_hub_name(str(self.path))
+
+    def folder(self, *patterns: str) -> Path:
+        """The folder. If it is on the hub, the files that match are downloaded first."""
+        assert self.path
+        if not self.on_hub:
+            if not self.path.expanduser().exists():
+                may_be_name = len(self.path.parts) == 2 and is_hub_name(str(self.path))
+                hint = " If that is a name on the hub, also set the `revision` beside it." if may_be_name else ""
+                raise UserError(f"There is no {self.path}.{hint}")
+            return self.path.expanduser()
+        try:
+            return hub_snapshot(str(self.path), self.revision, list(patterns))
+        except Exception as error:  # the hub's client has no common base for its errors
+            cause = str(error).strip().partition("\n")[0]
+            raise UserError(
+                f"{self.path} is not a folder, and the hub does not give it at the revision {self.revision}: {cause}"
+            ) from error
+
+    def file_at_hand(self, name: str) -> Path | None:
+        """One of its files, if that is in the folder or in the hub's cache."""
+        if self.on_hub:
+            from huggingface_hub import try_to_load_from_cache
+
+            cached = try_to_load_from_cache(str(self.path), name, revision=self.revision)
+            return Path(cached) if isinstance(cached, str) else None
+        file = self.path.expanduser() / name if self.path else None
+        return file if file and file.is_file() else None
 
 
 def hub_rows(

@@ -3,4 +3,4 @@ defaults: [fixed, _self_]
 
 memory:
   _target_: memory.compaction.Remory
-  path: ???  # model/ of a `memory` run
+  path: ???  # model/ of a `memory` run, or a released network: its folder, or its name on the hub

@@ -20,6 +20,14 @@ rules:
     when: {model.path: "*GLM*"}
     set: ["model.path=${oc.env:STAND_INS}/qwen3_5"]
 
+  - why: A tiny network with random weights, in the layout of the released one
+    when: {compaction.memory.path: "*/Qwen*-REMORY-*"}
+    set: ["compaction.memory.path=${oc.env:STAND_INS}/released_dflash2", compaction.memory.revision=null]
+  - when: {compaction.memory.path: "*/Qwen*-REMORY-*", compaction.memory.revision: "42f1e701*"}
+    set: ["compaction.memory.path=${oc.env:STAND_INS}/released_dflash"]
+  - when: {compaction.memory.path: "*/GLM*-REMORY-*"}
+    set: ["compaction.memory.path=${oc.env:STAND_INS}/released_glm", compaction.memory.revision=null]
+
   - why: Two processes on the CPU, with the GPU's switches
     when: {hardware.device: cuda}
     set: [hardware.device=cpu, hardware.gpu_memory_gb=null]

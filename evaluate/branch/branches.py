@@ -49,7 +49,7 @@ async def start(condition: Condition, core: Core, run: Trajectory, boundary: int
     if condition == "memory" and memory is None:
         if not core.compaction.writer:
             raise UserError(f"The run of {run.task_id} has no memory. Set compaction=remory to have one written.")
-        memory = await core.compaction.writer.write(core.policy, branch, compacted.summary)
+        memory = await core.compaction.writer.write(core.policy, branch, compacted.summary, compacted.kept)
     branch.events.append(compacted.model_copy(update={"memory": memory}))
     return branch
 

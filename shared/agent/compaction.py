@@ -132,9 +132,9 @@ class Fixed(Compaction):
         summary, unseen = await self._summary_that_fits(core, trajectory, proactive)
         if not summary:
             return False
-        memory = await self.memory.write(core.policy, trajectory, summary) if self.memory else None
-        rewrite = Compacted(summary=summary, memory=memory, proactive=proactive)
-        trajectory.events.append(self._keeping_turns(core, trajectory, rewrite, unseen))
+        rewrite = self._keeping_turns(core, trajectory, Compacted(summary=summary, proactive=proactive), unseen)
+        memory = await self.memory.write(core.policy, trajectory, summary, rewrite.kept) if self.memory else None
+        trajectory.events.append(rewrite.model_copy(update={"memory": memory}))
         return True
 
     async def _summary_that_fits(self, core: Core, trajectory: Trajectory, proactive: bool) -> tuple[str, int]:
@@ -202,7 +202,8 @@ class Fixed(Compaction):
         for count in range(max(self.keep_turns, at_least), at_least - 1, -1):
             kept = tuple(turns[-count:] if count else ())
             left_out = {"request": request_left_out(events, kept), "images": images_left_out(events, kept)}
-            rewrite = rewrite.model_copy(update={"kept": kept, **left_out})
+            memory = self.memory.outline(trajectory, rewrite.summary, kept) if self.memory else None
+            rewrite = rewrite.model_copy(update={"kept": kept, "memory": memory, **left_out})
             if self._room_below_trigger(core, trajectory, [*events, rewrite]) > 0:
                 break
         return rewrite

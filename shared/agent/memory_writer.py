@@ -1,6 +1,7 @@
 """The interface through which a compaction gets a memory: soft tokens that follow its summary."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 from shared.policy.base import Policy
 from shared.settings import Settings
@@ -17,8 +18,15 @@ class MemoryWriter(Settings, ABC):
         """Load what it needs, and raise a UserError if that does not fit the policy."""
 
     @abstractmethod
-    async def write(self, policy: Policy, trajectory: Trajectory, summary: str) -> Memory:
-        """The memory of the context that `summary` is about to replace. Its file is attached to the trajectory."""
+    def outline(self, trajectory: Trajectory, summary: str, kept: Sequence[int]) -> Memory:
+        """A memory with the size and the frame of the one that `write` would give, to count a context with."""
+
+    @abstractmethod
+    async def write(self, policy: Policy, trajectory: Trajectory, summary: str, kept: Sequence[int] = ()) -> Memory:
+        """The memory of the context that `summary` is about to replace. Its file is attached to the trajectory.
+
+        `kept` are the positions of the turns that stay.
+        """
 
     def demand(
         self, policy: Policy, sampling: Demand | None, model: Dimensions, window: int, gpus: int

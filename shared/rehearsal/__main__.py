@@ -11,6 +11,7 @@ from shared.rehearsal.judge import serving
 from shared.rehearsal.outcome import print_outcome
 from shared.rehearsal.rows import Rows, public_swe_rows, write_rows
 from shared.rehearsal.script import successors
+from shared.stage.agent import AgentStage
 from shared.workflow.exits import exit_statuses
 from shared.workflow.experiment import key_of
 from shared.workflow.layer import RuleLayer
@@ -34,6 +35,7 @@ def rehearse(request: RunRequest) -> None:
     check_folders(steps)
     write_rows(folder, swe)
     _make_models(folder, steps, swe)
+    _make_networks(folder, steps)
     with serving(port):
         run_steps(request, steps)
     print_outcome(steps)
@@ -61,6 +63,18 @@ def _make_models(folder: Path, steps: Sequence[PlannedStep], swe: Rows) -> None:
         console.print(f"Teaching a tiny {path.name} its script.")
         patches = [row["patch"] for row in swe]
         write_model(path, successors(patches))
+
+
+def _make_networks(folder: Path, steps: Sequence[PlannedStep]) -> None:
+    """Make each stand-in for a released network that a step names, and that the folder lacks."""
+    for step in steps:
+        if not isinstance(step.stage, AgentStage):
+            continue
+        path = getattr(step.stage.compaction.writer, "path", None)
+        if path and path.parent == folder and not path.exists():
+            from shared.rehearsal.release import config_for, write_release  # it loads torch
+
+            write_release(path, config_for(path.name.removeprefix("released_"), step.stage.model))
 
 
 def main() -> None:

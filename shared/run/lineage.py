@@ -11,6 +11,7 @@ from pydantic import Field, ValidationError
 from shared.errors import UserError, describe
 from shared.files import write_whole
 from shared.formats import Format
+from shared.hub import HubFolder
 from shared.policy.model import Model
 from shared.run.habits import Habits
 from shared.settings import Settings
@@ -53,6 +54,13 @@ class Lineage(Settings):
             return cls()
         found = cls._read(Path(cached)) if isinstance(cached, str) else cls()
         return found.model_copy(update={"base_model": model.path})
+
+    @classmethod
+    def of_network(cls, network: HubFolder) -> Self:
+        """The lineage of a memory network. For one on the hub, this one file is downloaded."""
+        if not network.on_hub:
+            return cls.in_folder(network.path)
+        return cls.in_folder(network.folder(FILE)).model_copy(update={"base_model": str(network.path)})
 
     @classmethod
     def in_folder(cls, path: str | Path | None) -> Self:

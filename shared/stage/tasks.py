@@ -17,6 +17,7 @@ from shared.cluster.session import require_extras
 from shared.errors import InfrastructureError, UserError
 from shared.files import cache_folder
 from shared.harness.base import Harness, Loop
+from shared.hub import HubFolder
 from shared.run import preflight
 from shared.run.basis import Basis
 from shared.run.folder import RunFolder, Summary
@@ -278,8 +279,9 @@ class MeasuringStage(PolicyStage):
 
     def untrained(self, problems: Problems) -> set[str]:
         """The ids to go on with. If the model was trained on some, `trained_tasks` decides: it may refuse them."""
-        network = getattr(self.compaction.writer, "path", None)
-        self._overlap = overlap(problems, self.trained_tasks, Lineage.of(self.model), Lineage.in_folder(network))
+        writer = self.compaction.writer
+        of_network = Lineage.of_network(writer) if isinstance(writer, HubFolder) else Lineage()
+        self._overlap = overlap(problems, self.trained_tasks, Lineage.of(self.model), of_network)
         return set(problems) - self._overlap.left_out
 
     def begin(self, folder: RunFolder) -> Summary:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from shared.trajectory.record import Compacted, Event, Memory, Observation, Opening, Output
+from shared.trajectory.record import Compacted, Event, Frame, Memory, Observation, Opening, Output
 from shared.trajectory.shown import shown
 
 # About the most that OpenAI's and Anthropic's models take for one. The next reported usage has the true size.
@@ -26,6 +26,11 @@ class Message:
     call_id: str | None = None  # the native call that a tool's message answers
     definitions: tuple[dict[str, Any], ...] = ()  # the native tools, on the first message
     images: tuple[str, ...] = ()  # data: URLs, after the text of a user's or a tool's message
+
+    @property
+    def frame(self) -> Frame | None:
+        """Its memory's frame. If it has one, its text is the summary alone."""
+        return self.memory.frame if self.memory else None
 
 
 Context = Sequence[Message]
@@ -67,7 +72,8 @@ def _left_out(events: Sequence[Event], kept: Sequence[int]) -> list[Observation]
 def build_context(events: Sequence[Event], request: str = "", unseen_turns: int = 0) -> Context:
     """The messages of what is `shown`, less the latest `unseen_turns` with their results, and then `request`.
 
-    Neighbouring user messages are joined, since many chat templates insist that roles alternate.
+    Neighbouring user messages are joined, since many chat templates insist that roles alternate. A summary with a
+    frame stays apart.
     """
     entries = shown(events)
     if unseen_turns:
@@ -132,11 +138,15 @@ def _opening_messages(opening: Opening) -> list[Message]:
 def _join_users(messages: Context) -> Context:
     joined: list[Message] = []
     for message in messages:
-        if joined and joined[-1].role == message.role == "user":
+        if joined and joined[-1].role == message.role == "user" and not _stay_apart(joined[-1], message):
             joined[-1] = _join(joined[-1], message)
         else:
             joined.append(message)
     return joined
+
+
+def _stay_apart(first: Message, second: Message) -> bool:
+    return bool(first.frame or (second.frame and first.text))
 
 
 def _join(first: Message, second: Message) -> Message:

@@ -15,6 +15,7 @@ from shared.privacy import lies_in_private_run
 from shared.trajectory.version_1 import to_version_2
 
 TRAJECTORY = Format([to_version_2])
+NO_NAME = "0" * 32  # of a memory that only holds a place in a context
 
 Purpose = Literal["turn", "summary", "question"]
 CorrectionKind = Literal["trigger", "working_state", "continuation"]
@@ -190,12 +191,27 @@ class Observation(Record):
     from_user: bool = False  # a user's own message, which came through the gateway
 
 
+class Frame(Record):
+    """The text around a summary and its slots, which then takes the place of the chat template's.
+
+    It is read as it stands, special tokens included.
+    """
+
+    before_summary: str
+    after_summary: str
+    before_memory: str
+    after_memory: str
+
+
 class Memory(Record):
     """Soft tokens that follow a summary."""
 
     name: str = Field(pattern=r"^[0-9a-f]{32}$")  # a hash of their file, which lies beside the trajectory's
     slots: PositiveInt
     encoder: tuple[Usage, ...] = ()  # the actor's passes that made them
+    frame: Frame | None = None  # without one, the task, the summary and the slots are one user's message
+    # With a frame: for each block's slots, how many times the network has compressed what they hold.
+    depths: tuple[PositiveInt, ...] = Field((), exclude_if=operator.not_)
 
     def file_beside(self, trajectory_file: Path) -> Path:
         return trajectory_file.with_name(f"{self.name}.safetensors")

@@ -7,11 +7,11 @@ import uuid
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from shared.errors import UserError
 from shared.trajectory.context import Context, Message
-from shared.trajectory.record import Output
+from shared.trajectory.record import Frame, Output
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -19,9 +19,23 @@ if TYPE_CHECKING:
 _CUT = uuid.uuid4().hex  # marks a place where text is tokenised in two parts
 _REPLY = uuid.uuid4().hex  # stands for an assistant message while the template renders
 _MEMORY = uuid.uuid4().hex  # stands for a memory
+_FRAMED = uuid.uuid4().hex  # stands for a summary and a memory that have a frame
 _NAME = uuid.uuid4().hex  # stands for the name of a tool
 _ASKED = {"role": "user", "content": "a"}
 SLOT = -1  # the id of a position that a soft token fills
+
+
+class FramedIds(NamedTuple):
+    """A summary in its frame, in the order in which it is read. The slots come before the last part."""
+
+    before_summary: tuple[int, ...]
+    summary: tuple[int, ...]
+    between: tuple[int, ...]
+    after_memory: tuple[int, ...]
+
+    @property
+    def before_memory(self) -> tuple[int, ...]:
+        return self.before_summary + self.summary + self.between
 
 
 class Renderer:
@@ -46,6 +60,7 @@ class Renderer:
         self._head = lru_cache(maxsize=256)(self._render_head)
         self._bridge = lru_cache(maxsize=4096)(self._render_bridge)
         self._written = lru_cache(maxsize=4096)(self._render_written)
+        self.framed = lru_cache(maxsize=256)(self._render_framed)
         after_a_turn = self._bridge(("user", "a"))[0]
         self.end_of_turn: int = after_a_turn if after_a_turn in special else tokenizer.eos_token_id
         self.stop_ids = sorted({self.end_of_turn, tokenizer.eos_token_id} - {None})
@@ -69,15 +84,36 @@ class Renderer:
             ids += bridge[1:] if turn_is_closed else bridge
         return ids + self._prefill(prefill)
 
+    def transcript(self, context: Context) -> list[int]:
+        """The ids of the context's messages alone: its prompt, less what opens the assistant's turn."""
+        opens_turn = len(self._encode(self._apply([("user", "a")]))) - len(self._encode(self._render([_ASKED])))
+        ids = self.prompt(context)
+        return ids[: len(ids) - opens_turn]
+
     def _head_with_slots(self, messages: Context, definitions: Sequence[Mapping[str, Any]]) -> list[int]:
         """The ids before the first turn, with a SLOT for each soft token of their memory."""
         tools = json.dumps(definitions)  # as text, to be a key of the cache
         ids = list(self._head(tools, *((message.role, _marked(message)) for message in messages)))
-        memory = next((message.memory for message in messages if message.memory), None)
-        if memory:
-            place = ids.index(SLOT)
-            ids[place : place + 1] = [SLOT] * memory.slots
+        for message in messages:
+            if message.memory:
+                slots = [SLOT] * message.memory.slots
+                if message.frame:
+                    framed = self.framed(message.text, message.frame)
+                    slots = [*framed.before_memory, *slots, *framed.after_memory]
+                place = ids.index(SLOT)
+                ids[place : place + 1] = slots
         return ids
+
+    def _render_framed(self, summary: str, frame: Frame) -> FramedIds:
+        """Each part is tokenised alone. With no summary, as when a passage is repeated, only the slots are framed."""
+
+        def ids(*texts: str) -> tuple[int, ...]:
+            return tuple(self._encode(_CUT.join(texts)))
+
+        if not summary:
+            return FramedIds((), (), ids(frame.before_memory), ids(frame.after_memory))
+        between = ids(frame.after_summary, frame.before_memory)
+        return FramedIds(ids(frame.before_summary), ids(self._defuse(summary)), between, ids(frame.after_memory))
 
     def completion(self, output: Output) -> list[int]:
         """An output's ids after its prefill: those that were sampled, if this vocabulary sampled them."""
@@ -147,14 +183,27 @@ class Renderer:
 
     def _render_head(self, tools: str, *messages: tuple[str, str]) -> tuple[int, ...]:
         definitions = self._defuse(json.loads(tools)) or None
-        before, memory, after = self._apply(messages, tools=definitions).partition(_MEMORY)
-        if definitions and before + memory + after == self._apply(messages):
+        text = self._apply(messages, tools=definitions)
+        if definitions and text == self._apply(messages):
             raise UserError(
                 f"The chat template of {self.tokenizer.name_or_path} cannot write native tool calls or their "
                 "definitions. Use a model that has them, such as Qwen's. The agent loop can also use protocol=fenced."
             )
+        if _FRAMED in text:
+            text = self._without_markup(text)
+        before, memory, after = text.partition(_MEMORY)
         slot = [SLOT] if memory else []
         return (*self._encode(before), *slot, *self._encode(after))
+
+    def _without_markup(self, text: str) -> str:
+        """The text with a memory's mark in place of the framed message, and of all that the template put around it."""
+        message = self._render([_ASKED, {"role": "user", "content": _FRAMED}]).removeprefix(self._render([_ASKED]))
+        if message not in text:
+            raise UserError(
+                f"The chat template of {self.tokenizer.name_or_path} does not write each user's message alike, so a "
+                "memory's frame has no place in it."
+            )
+        return text.replace(message, _MEMORY)
 
     def _render_bridge(self, *messages: tuple[str, str]) -> tuple[int, ...]:
         rendered = self._apply([("user", "a"), ("assistant", _REPLY), *messages])
@@ -185,4 +234,6 @@ def _marked(message: Message) -> str:
     """The message's text, with a mark where its memory goes."""
     if not message.memory:
         return message.text
+    if message.frame:
+        return _FRAMED
     return message.text[: message.memory_at] + _MEMORY + message.text[message.memory_at :]

@@ -162,11 +162,14 @@ def _lacks_rollouts(path: Path) -> bool:
 
 def _missing_files(config: Mapping[str, Any]) -> dict[str, str]:
     """For each key that is not set, or that names a file which is not there: a sentence that says so."""
-    missing = {key: f"{key} is not set." for key, value in flatten(config).items() if value == UNSET}
+    settings = flatten(config)
+    missing = {key: f"{key} is not set." for key, value in settings.items() if value == UNSET}
     for key, path in named_paths(config).items():
         if key in missing or Path(path).expanduser().exists():
             continue
-        may_be_on_hub = key.endswith("model.path") and path.count("/") <= 1 and path[:1] not in "./~"
+        is_network = key.endswith(("memory.path", "network.path"))  # it is on the hub only if it has a revision
+        takes_name = key.endswith("model.path") or (is_network and settings.get(key.removesuffix("path") + "revision"))
+        may_be_on_hub = takes_name and path.count("/") <= 1 and path[:1] not in "./~"
         if not may_be_on_hub:
             missing[key] = f"{key} names {path}, which does not exist."
     return missing

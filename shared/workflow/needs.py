@@ -10,6 +10,7 @@ from typing import Any
 from shared.child import find_program
 from shared.cluster.session import require_extras
 from shared.errors import InfrastructureError, UserError
+from shared.hub import HubFolder
 from shared.policy.client import Client
 from shared.policy.model import Model
 from shared.run.folder import RunFolder
@@ -125,6 +126,8 @@ def _data(part: Settings, values: Mapping[str, Any]) -> Iterator[Need]:
     dataset = values.get("dataset")
     if isinstance(part, Model) and path:
         yield Need("model", path, part.fetch_config, quick=not part.on_hub)
+    elif isinstance(part, HubFolder) and path:
+        yield Need("model" if part.on_hub else "data", str(path), partial(part.folder, "*.json"), quick=not part.on_hub)
     elif path:
         yield Need("data", str(path), partial(_check_path, path), quick=True)
     elif dataset and isinstance(part, Stage):

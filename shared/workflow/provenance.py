@@ -19,7 +19,7 @@ from pydantic import BaseModel
 from shared.errors import UserError
 from shared.files import write_whole
 from shared.formats import Format
-from shared.hub import hub_commit, is_hub_name
+from shared.hub import HubFolder, hub_commit, is_hub_name
 from shared.policy.model import Model
 from shared.run.folder import RunFolder
 from shared.settings import Settings
@@ -176,8 +176,10 @@ def _version(package: str) -> str | None:
 
 
 def _repository(part: Settings) -> Repository | None:
-    """What this part would read from the hub: a model's `path`, or a `dataset` where there is no `path`."""
+    """What this part would read from the hub: a model's or a network's `path`, or a `dataset` with no `path`."""
     fields = _fields(part)
+    if isinstance(part, HubFolder):
+        return Repository("model", str(part.path), part.revision) if part.on_hub else None
     if isinstance(part, Model):
         return Repository("model", part.path, part.revision) if part.path and is_hub_name(part.path) else None
     if "revision" in fields and not fields.get("path") and is_hub_name(fields.get("dataset") or ""):

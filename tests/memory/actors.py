@@ -12,6 +12,7 @@ from memory.network import Network
 from memory.ranks import Ranks
 from memory.shape import Sizes
 from shared.policy.model import Model
+from shared.rehearsal.release import config_for, write_release
 
 _COMMON = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 4, "initializer_range": 0.2}
 _HEADS = {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8}
@@ -65,4 +66,17 @@ def save_network(model, folder, seed=0):
     (folder / CONFIG).write_text(
         Card(actor=Identity.of(model), shape=network.shape, output_scale=0.2).model_dump_json()
     )
+    return folder
+
+
+def tiny_config(layout, actor):
+    """A block has 12 slots, which is more than one run of DFlash-2's convolution. Four nodes merge, and six fit."""
+    config = config_for(layout, actor)
+    config["residual"] = {"block_tokens": 48, "compression_ratio": 4, "memory_budget": 72}
+    config["compressor"]["target_layer_ids"] = [0, 3, 1] if layout == "glm" else [2, 0]
+    return config
+
+
+def save_release(actor, folder, layout="dflash2"):
+    write_release(folder, tiny_config(layout, actor))
     return folder

@@ -27,7 +27,7 @@ from shared.trajectory.record import Call, Observation, Opening, Output, Traject
 from shared.trajectory.renderer import SLOT
 from tests.evaluate.test_summhay import HAYSTACK
 from tests.helpers import COMPACT, make_core, run_here, typed, write_lines
-from tests.memory.actors import make_actor, make_encoder, save_network
+from tests.memory.actors import make_actor, make_encoder, save_network, save_release
 from tests.shared.gateway.serving import LET_IN, in_thread
 from tests.shared.policy.test_local import decode
 
@@ -113,8 +113,8 @@ def test_a_network_goes_with_its_own_actor_wherever_that_is_kept(actor, tmp_path
     (folder / WEIGHTS).write_bytes((folder / WEIGHTS).read_bytes()[:-9])
     with pytest.raises(UserError, match="does not hold the network"):
         load_network(folder, card)
-    (folder / CONFIG).write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(UserError, match="format version 2"):
+    (folder / CONFIG).write_text(json.dumps({"format_version": 3}))
+    with pytest.raises(UserError, match="format version 3"):
         read_card(folder, actor)
 
 
@@ -152,7 +152,8 @@ def test_summhay_with_memory_and_then_as_much_text_and_branches_from_both(actor,
 
 
 @pytest.mark.slow
-def test_through_the_gateway_an_actor_with_memory_gives_the_loops_greedy_tokens(actor, tmp_path):
+@pytest.mark.parametrize(("save", "threshold"), [(save_network, 90), (save_release, 170)])
+def test_through_the_gateway_an_actor_with_memory_gives_the_loops_greedy_tokens(actor, tmp_path, save, threshold):
     """A random model is cut off in every turn, and the client answers that as the loop does."""
     settings = (
         f"model.path={actor.path}",
@@ -160,9 +161,10 @@ def test_through_the_gateway_an_actor_with_memory_gives_the_loops_greedy_tokens(
         "sampling.max_tokens=6",
         "prompts.summary_request=sum",
     )
-    settings += "compaction=remory", f"compaction.memory.path={save_network(actor, tmp_path / 'network')}"
-    settings += "compaction.threshold=90", "compaction.keep_turns=1", "prompts.system=Be", "prompts.cut_off=Shorter"
-    core = typed(Evaluate, "tasks=smoke", "agent.max_steps=12", *settings).ready_core()
+    settings += "compaction=remory", f"compaction.memory.path={save(actor, tmp_path / 'network')}"
+    settings += f"compaction.threshold={threshold}", "compaction.keep_turns=1"
+    settings += "prompts.system=Be", "prompts.cut_off=Shorter"
+    core = typed(Evaluate, "tasks=smoke", "agent.max_steps=16", *settings).ready_core()
     looped = Trajectory(task_id="t", events=[core.opening("T", has_shell=True)])
     asyncio.run(run_agent(core, looped, None))
 

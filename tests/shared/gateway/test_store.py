@@ -23,7 +23,7 @@ from shared.gateway.store import Store
 from shared.policy.base import Policy
 from shared.run.folder import RunFolder
 from shared.trajectory.reading import read_trajectories
-from shared.trajectory.record import Memory, Output
+from shared.trajectory.record import NO_NAME, Memory, Output
 from tests.helpers import COMPACT, make_core, observations
 from tests.shared.gateway.serving import LET_IN, SUMMARY_REQUEST, in_process, in_thread
 from tests.shared.gateway.test_gateway import FIXED, fresh_summaries, user
@@ -265,7 +265,10 @@ class Noting(MemoryWriter):
     def prepare(self, policy):
         pass
 
-    async def write(self, policy, trajectory, summary):
+    def outline(self, trajectory, summary, kept):
+        return Memory(name=NO_NAME, slots=1)
+
+    async def write(self, policy, trajectory, summary, kept):
         return Memory(name=trajectory.attach(summary.encode()), slots=1)
 
 

@@ -15,7 +15,7 @@ from shared.agent.self_compact import SelfCompact
 from shared.policy.tokens import TokenPolicy
 from shared.tools.base import Tool
 from shared.trajectory.cost import Pricing
-from shared.trajectory.record import Memory, Trajectory
+from shared.trajectory.record import NO_NAME, Memory, Trajectory
 from shared.trajectory.renderer import SLOT
 from tests.helpers import COMPACT, ROOT, make_core
 from tests.manual import write_files
@@ -85,7 +85,10 @@ class Numbered(MemoryWriter):
     def prepare(self, policy):
         pass
 
-    async def write(self, policy, trajectory, summary):
+    def outline(self, trajectory, summary, kept):
+        return Memory(name=NO_NAME, slots=64)
+
+    async def write(self, policy, trajectory, summary, kept=()):
         return Memory(name=trajectory.attach(str(len(trajectory.events)).encode()), slots=64)
 
 
