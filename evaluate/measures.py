@@ -70,7 +70,6 @@ def _pooled(shares: Iterable[Share]) -> Share:
 # The measures that apply to every run. Any other is a score of its tasks.
 GENERAL: dict[str, Callable[[Result], Share]] = {
     **METRICS,
-    "encoder_tokens": lambda result: (result.encoder_tokens, 1),
     "all_tokens": lambda result: (result.input_tokens + result.output_tokens + result.encoder_tokens, 1),
 }
 
@@ -115,6 +114,12 @@ def pass_within(budget: float, in_tokens: bool = False) -> Measure:
         return passed, known
 
     return measure
+
+
+def telling_budgets(rollouts: Sequence[MeasuredRollout], in_tokens: bool, count: int) -> list[float]:
+    """So many budgets, from one that would stop all these rollouts to one that stops none. None if no budget would."""
+    needs = [need for rollout in _graded(rollouts) if (need := rollout.needs(in_tokens))]
+    return np.geomspace(0.8 * min(needs), 1.25 * max(needs), count).tolist() if needs else []
 
 
 def score(name: str) -> Measure:

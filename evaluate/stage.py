@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from evaluate.measures import GENERAL, MeasuredRollout, by_task, measure, measures_of
+from evaluate.measures import GENERAL, MeasuredRollout, by_task, measure, measures_of, pass_within, telling_budgets
 from evaluate.predictions import write_predictions
 from shared.run.folder import RunFolder, Summary
 from shared.run.logger import MetricsLog
@@ -38,6 +38,8 @@ class Evaluate(MeasuringStage):
             rollouts = [MeasuredRollout.of(read_trajectory(file), self.pricing) for file in files]
             # A run that only scores again has no model to ask.
             window = core.window if self._samples else (folder.summary() or {})["context_window"]
+            if not self.agent.budget_usd:  # a run that had a budget says nothing of a larger one
+                log_budget_curves(log, rollouts)
             spent = costs(folder, results, self.pricing)
             return {**self.totals(rollouts), **spent, "context_window": window}
 
@@ -67,6 +69,15 @@ def totals(rollouts: Sequence[MeasuredRollout]) -> Summary:
         "intervals": {name: [estimate.low, estimate.high] for name, estimate in found.items()},
         "subsets": {name: summarise(own) for name, own in subsets.items()},
     }
+
+
+def log_budget_curves(log: MetricsLog, rollouts: Sequence[MeasuredRollout]) -> None:
+    """Log the pass rate within each of some budgets, in tokens and, with prices, in dollars."""
+    graded = [rollout for rollout in rollouts if rollout.result.reward is not None]
+    for unit, in_tokens in (("tokens", True), ("usd", False)):
+        for budget in telling_budgets(graded, in_tokens, count=40):
+            passed, known = pass_within(budget, in_tokens)(graded)
+            log.point({f"budget/{unit}": budget, f"budget/pass_rate_by_{unit}": passed / known})
 
 
 def read_back(folder: RunFolder, log: MetricsLog, pricing: Pricing) -> Summary:

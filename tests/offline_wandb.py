@@ -9,6 +9,8 @@ from wandb.proto.wandb_internal_pb2 import Record
 from evaluate.dashboards import CURVES
 
 BLOCK, HEADER = 32768, 7
+# They need a GPU, a critic, several updates of a batch, prices, or a check in sft.
+ONLY_SOMETIMES = {"memory/peak_gb", "critic_loss", "critic_grad_norm", "outside_clip", "val/cost_usd", "val/check"}
 
 
 def records(data):
@@ -65,5 +67,5 @@ def offline_run(folder):
 
 
 def drawn(method):
-    """The metrics that a method's dashboard draws."""
-    return {name for plots in CURVES[method].values() for plot in plots for name in plot}
+    """The metrics that a method's dashboard draws against the step, and that any of its trainings must log."""
+    return {name for plots in CURVES[method].values() for plot in plots for name in plot} - ONLY_SOMETIMES

@@ -13,7 +13,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import PositiveFloat
 
 from shared.errors import UserError
-from shared.files import parse_json, write_whole
+from shared.files import parse_json, read_json, write_whole
 from shared.run.folder import RunFolder
 from shared.run.results import Result
 from shared.settings import Settings
@@ -24,6 +24,7 @@ from shared.trajectory.record import Compacted, Edit, Observation, Output, Traje
 Item = TypeVar("Item")
 _TABLE_ROWS = 32  # trajectories in one of W&B's tables
 _SHOWN = 2000  # characters of each of their events
+_MEND = "Restore it, or set a new run_dir."
 
 
 class MetricsLog:
@@ -36,11 +37,11 @@ class MetricsLog:
 
     def rewind(self, step: int) -> list[dict[str, Any]]:
         """Forget the steps after the checkpoint that training resumes from, and give the rows that remain."""
-        lines = self._file.read_bytes().split(b"\n")[:-1] if self._file.exists() else []  # less a half-written last row
-        mend = "Restore it, or set a new run_dir."
-        rows = [parse_json(line, f"{self._file}, line {number},", mend) for number, line in enumerate(lines, 1)]
-        rows = [row for row in rows if row["step"] <= step]
+        rows = [row for row in _whole_rows(self._file) if row["step"] <= step]
         self._folder.write_rows(self._file.name, rows)
+        if self._wandb and self._wandb.offline:  # W&B cannot resume there, so its new file gets the whole history
+            for row in curve_rows(self._folder):
+                self.point(row)
         return rows
 
     def step(self, row: Mapping[str, Any]) -> None:
@@ -73,6 +74,20 @@ class MetricsLog:
         """Give W&B the run's summary, under a name of its own, where it cannot hide a metric's last value."""
         if self._wandb:
             self._wandb.summary.update({"totals": dict(summary)})
+
+
+def curve_rows(folder: RunFolder) -> list[dict[str, Any]]:
+    """A run's steps so far, less a last one that is still being written. The validation before them is step 0."""
+    rows = _whole_rows(folder.path / "metrics.jsonl")
+    start = folder.path / "checkpoints/start.json"
+    if rows and start.exists():
+        rows.insert(0, {"step": 0, **read_json(start, _MEND)})
+    return rows
+
+
+def _whole_rows(file: Path) -> list[dict[str, Any]]:
+    lines = file.read_bytes().split(b"\n")[:-1] if file.exists() else []
+    return [parse_json(line, f"{file}, line {number},", _MEND) for number, line in enumerate(lines, 1)]
 
 
 def _as_json_allows(value: Any) -> Any:
