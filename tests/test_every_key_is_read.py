@@ -46,6 +46,7 @@ NUMBERS = {"pricing=flat": "pricing.input=1 pricing.output=1", "length_reward=tr
 # Fields that are read by their name, each with the file and the words that do it.
 BY_NAME = {
     "caveat": ("evaluate/report/comparison.py", 'config.get("caveat")'),
+    **{name: ("evaluate/report/systems.py", f'config.get("{name}")') for name in ("role", "against", "margins")},
     "benchmark": ("evaluate/report/runs.py", 'config.get("benchmark")'),
     "must_compact": ("shared/run/no_result.py", 'config.get("must_compact"'),
     "private": ("shared/privacy.py", '.get("private")'),

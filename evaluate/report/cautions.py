@@ -18,6 +18,7 @@ def _counts(run: ReportedRun) -> dict[str, int]:
     return {
         "Rollouts lost to the infrastructure, which are in no measure": len(results) - len(sound),
         "Rollouts that were never graded, which are in no score": sum(result.reward is None for result in sound),
+        "Rollouts that ended still calling compact()": sum(result.stuck_compacting for result in results),
         "Rollouts whose tokens are estimated": sum(result.usage_estimated for result in results),
         "Rollouts whose logs give only a lower bound on output, and so on cost": sum(
             rollout.output_is_lower_bound for rollout in run.rollouts
@@ -35,6 +36,7 @@ def cautions(runs: Sequence[ReportedRun], baselines: Mapping[ReportedRun, Report
     yield from _about_counts(runs)
     yield from _about_losses(runs)
     for run in runs:
+        yield from run.no_result
         yield from _about_files(run)
         yield from about_departures(run)
     yield from _about_pairs(runs, baselines)
@@ -87,7 +89,7 @@ def _about_pairs(runs: Sequence[ReportedRun], baselines: Mapping[ReportedRun, Re
             yield f"{run.label} and {base.label} ran behind different harnesses, or with other settings of one."
     compared = {*baselines, *baselines.values()}
     alone = [run.label for run in runs if run.tasks and run not in compared]
-    if alone and len(runs) > 1:
+    if alone and len(runs) > 1 and not any(run.no_result for run in runs):
         yield f"Not compared, for want of tasks that are equal to a baseline's: {'; '.join(alone)}."
 
 

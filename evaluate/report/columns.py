@@ -17,19 +17,38 @@ class Column:
     unit: str = ""
     most: float = math.inf  # that the measure can be, before it is scaled. The least is 0
 
+    @property
+    def noun(self) -> str:
+        """The measure's name within a sentence."""
+        return self.heading.partition(",")[0].lower()
+
+    @property
+    def is_percent(self) -> bool:
+        return self.heading.endswith(", %")
+
     def limits(self, difference: bool) -> tuple[float, float]:
         """The least and the most that the measure, or a difference in it, can be."""
         least = -self.most if difference else 0
         return least, self.most
 
-    def cell(self, estimate: Measured, difference: bool = False) -> Cell:
+    def cell(self, estimate: Measured, difference: bool = False, strong: bool | None = None) -> Cell:
+        """A difference is `strong` if its interval leaves out 0, unless the caller knows better."""
         if estimate.value is None:
             return Cell("\N{EN DASH}")
         text = self._number(estimate.value, difference) + self.unit
+        if strong is None:
+            strong = difference and estimate.excludes_zero
         if estimate.low is None or estimate.high is None:
-            return Cell(text)
+            return Cell(text, strong=strong, number=Measured(self.scale * estimate.value))
         interval = f"{self._number(estimate.low, difference)} to {self._number(estimate.high, difference)}"
-        return Cell(text, interval, strong=difference and estimate.excludes_zero)
+        scaled = (self.scale * number for number in (estimate.value, estimate.low, estimate.high))
+        return Cell(text, interval, strong, number=Measured(*scaled))
+
+    def amount(self, difference: float | None, signed: bool = False) -> str:
+        """A difference with its unit, for a sentence. Without `signed`, only its size."""
+        value = difference or 0
+        unit = self.unit or (" points" if self.scale == 100 else "")
+        return self._number(value if signed else abs(value), signed) + unit
 
     def _number(self, value: float, signed: bool) -> str:
         value *= self.scale
@@ -60,6 +79,7 @@ EFFORT = {
 }
 BEHAVIOUR = {
     "peak_context": Column("Peak context"),
+    "positions": Column("Positions"),
     "compactions": Column("Compactions", digits=2),
     "edits": Column("Edits", digits=2),
     "failed_summaries": Column("Failed summaries", digits=2),
@@ -69,13 +89,19 @@ BEHAVIOUR = {
     "repeated_outputs": Column("Repeated outputs", digits=2),
     "tool_errors": Column("Tool errors", digits=2),
 }
-_SCORES = {
+# The measures that may be set against a score. Less of each is better.
+COSTS = ("length", "input_tokens", "all_tokens", "cost_usd", "rounds", "peak_context", "positions")
+_KNOWN = {
     "pass_rate": percent("Pass rate"),
     "reward": Column("Reward", digits=3, most=1),
     **{name: Column(name.title(), scale=100, digits=2, most=1) for name in ("coverage", "citation", "joint")},
+    "cut_off": CUT_OFF,
+    "all_tokens": Column("Tokens"),
+    **EFFORT,
+    **BEHAVIOUR,
 }
 
 
-def score_column(name: str) -> Column:
-    """The column of a score. One that we do not know is shown as a percentage."""
-    return _SCORES.get(name) or percent(name.replace("_", " ").capitalize())
+def column_of(name: str) -> Column:
+    """The column of a measure. One that we do not know is a task's own score, and is shown as a percentage."""
+    return _KNOWN.get(name) or percent(name.replace("_", " ").capitalize())

@@ -19,9 +19,11 @@ from evaluate.measures import (
     where_both_score,
 )
 from evaluate.report.cautions import about_prices, cautions
-from evaluate.report.columns import BEHAVIOUR, CUT_OFF, EFFORT, Column, percent, score_column
+from evaluate.report.columns import BEHAVIOUR, CUT_OFF, EFFORT, Column, column_of, percent
+from evaluate.report.pages import pair_page, run_page
 from evaluate.report.runs import ReportedRun
-from evaluate.report.table import Cell, Table
+from evaluate.report.systems import subset, value_of
+from evaluate.report.table import Cell, Table, counted
 from shared.settings import Settings
 
 Estimates = Mapping[str, Measured]  # by the measure's name
@@ -46,6 +48,14 @@ def paper_cells(papers: Sequence[Published], benchmark: str, labels: Sequence[st
     return cells, [f"Paper, not measured here: {paper.source}" for paper in papers]
 
 
+def add_papers(table: Table, papers: Sequence[Published], benchmark: str, labels: Sequence[str]) -> None:
+    """Give a table whose rows have these labels a column of the papers' figures, if there are any."""
+    cells, notes = paper_cells(papers, benchmark, labels)
+    if cells:
+        table.add_column(PAPER_HEADING, cells)
+        table.notes += notes
+
+
 @dataclass
 class Comparison:
     """The runs on one set of tasks, and the tables that compare them."""
@@ -68,7 +78,7 @@ class Comparison:
 
     @cached_property
     def measures(self) -> dict[str, Measure]:
-        return measures_of(*(run.tasks for run in self.runs))
+        return measures_of(*(run.tasks for run in self.runs)) | {"positions": _positions}
 
     @cached_property
     def found(self) -> dict[ReportedRun, Estimates]:
@@ -88,7 +98,7 @@ class Comparison:
     @cached_property
     def scores(self) -> list[str]:
         """The names of the scores to show, with the headline first."""
-        parts = [name for name in self.measures if name not in GENERAL and not name.startswith("pass@")]
+        parts = [name for name in self.measures if name not in (*GENERAL, "positions") and not name.startswith("pass@")]
         if "joint" in parts:
             return ["joint", "coverage", "citation"] if "citation" in parts else ["joint", "coverage"]
         if any(rollout.result.reward not in (None, 0, 1) for rollout in self.rollouts):
@@ -98,13 +108,13 @@ class Comparison:
 
     def has_any(self, name: str) -> bool:
         """Whether some run has this measure, and other than 0."""
-        return any(found[name].value for found in self.found.values())
+        return any(value_of(self.measures[name], run.tasks) for run in self.runs)
 
     def results(self, papers: Sequence[Published]) -> Table:
         """The main table: scores, effort and counts."""
         headline, *others = self.scores
-        columns = {headline: score_column(headline), "cut_off": CUT_OFF}
-        columns |= {name: score_column(name) for name in others}
+        columns = {headline: column_of(headline), "cut_off": CUT_OFF}
+        columns |= {name: column_of(name) for name in others}
         columns |= {name: column for name, column in EFFORT.items() if self.has_any(name)}
         if all(rollout.result.steps == 1 for rollout in self.rollouts):
             columns.pop("rounds", None)
@@ -112,14 +122,12 @@ class Comparison:
         table.headings += ["Tasks", "Rollouts", "Lost"]
         for run, row in zip(self.runs, table.rows, strict=True):
             lost = sum(rollout.result.status == "infrastructure_error" for rollout in run.rollouts)
-            row += [Cell(f"{count:,}") for count in (len(run.tasks), len(run.rollouts) - lost, lost)]
+            row += map(counted, (len(run.tasks), len(run.rollouts) - lost, lost))
         for run, row in zip(self.baselines, table.differences, strict=True):
             equal_tasks, _ = self.paired[run]
-            row += [Cell(f"{len(equal_tasks):,}"), Cell(), Cell()]
-        cells, notes = paper_cells(papers, self.benchmark, [run.label for run in self.runs])
-        if cells:
-            table.add_column(PAPER_HEADING, cells)
-        table.notes = list(dict.fromkeys([*notes, *self.cautions(), *self.caveats()]))
+            row += [counted(len(equal_tasks)), Cell(), Cell()]
+        table.notes = list(dict.fromkeys([*self.cautions(), *self.caveats()]))
+        add_papers(table, papers, self.benchmark, [run.label for run in self.runs])
         return table
 
     def behaviour(self) -> Table | None:
@@ -127,12 +135,13 @@ class Comparison:
         if not any(rollout.result.steps > 1 or rollout.result.compactions for rollout in self.rollouts):
             return None
         is_summhay = "joint" in self.scores  # the other measures are of agents
-        columns = {"peak_context": BEHAVIOUR["peak_context"]} if is_summhay else BEHAVIOUR
+        columns = {name: BEHAVIOUR[name] for name in ("peak_context", "positions")} if is_summhay else BEHAVIOUR
         return self._table("behaviour", columns, self.found, self.gains)
 
     def budgets(self, budgets: Sequence[float]) -> Table | None:
         """The table of pass rates within these budgets, if the least of them would stop some rollout."""
-        if not budgets or not any(need >= min(budgets) for need in self.needs(in_tokens=False)):
+        needs = [rollout.needs_over or 0 for rollout in self.rollouts if rollout.result.reward is not None]
+        if not budgets or self.scores[0] != "pass_rate" or max(needs, default=0) < min(budgets):
             return None
         columns = {f"{budget}": percent(_dollars(budget)) for budget in budgets}
         found = {run: measure(run.tasks, self.within(budgets, run)) for run in self.runs}
@@ -142,13 +151,6 @@ class Comparison:
         table = self._table("pass rate within a budget for each rollout", columns, found, gains)
         table.notes = list(about_prices(self.runs))
         return table
-
-    def needs(self, in_tokens: bool) -> list[float]:
-        """The budgets at which any run's pass rate can change."""
-        if self.scores[0] != "pass_rate":
-            return []
-        needs = [rollout.needs(in_tokens) for rollout in self.rollouts if rollout.result.reward is not None]
-        return sorted(need for need in needs if need)
 
     @staticmethod
     def within(budgets: Sequence[float], *runs: ReportedRun, in_tokens: bool = False) -> dict[str, Measure]:
@@ -163,7 +165,7 @@ class Comparison:
         """SummHay's table of citation scores on the insights that both a run and its baseline cover."""
         if "citation" not in self.scores or not self.baselines:
             return None
-        column = score_column("citation")
+        column = column_of("citation")
         wanted = {"citation": self.measures["citation"]}
         rows = []
         for run, base in self.baselines.items():
@@ -180,14 +182,14 @@ class Comparison:
         if len(names) < 2:
             return None
         headline = self.scores[0]
-        columns = {headline: score_column(headline)}
+        columns = {headline: column_of(headline)}
         if self.has_any("cut_off"):
             columns["cut_off"] = CUT_OFF
         wanted = {name: self.measures[name] for name in columns}
         headings = ["Subset"]
         rows = {name: [Cell(name)] for name in sorted(names)}
         for run in self.runs:
-            headings.append(run.label)
+            headings.append(run.marked_label)
             if "cut_off" in columns:
                 headings.append(CUT_OFF.heading)
             for name, row in rows.items():
@@ -208,11 +210,10 @@ class Comparison:
                 shown[name] = column
         table = Table(f"{self.title}: {what}", ["System", *(column.heading for column in shown.values())], rows=[])
         for run in self.runs:
-            label = run.label if run.has_ended else f"{run.label} (so far)"
-            table.rows.append([Cell(label, link=f"pages/{run.slug}/index.html"), *_cells(shown, found[run])])
+            table.rows.append([Cell(run.marked_label, link=run_page(run)), *_cells(shown, found[run])])
         for run, base in self.baselines.items():
-            label = f"{run.label} \N{MINUS SIGN} {base.label}"
-            table.differences.append([Cell(label), *_cells(shown, gains[run], difference=True)])
+            title = Cell(f"{run.label} \N{MINUS SIGN} {base.label}", link=pair_page(run, base))
+            table.differences.append([title, *_cells(shown, gains[run], difference=True)])
         return table
 
     def cautions(self) -> Iterator[str]:
@@ -237,6 +238,7 @@ def _unknown(rollouts: Sequence[MeasuredRollout]) -> tuple[float, float]:
     return 0, 0
 
 
-def subset(tasks: Tasks, name: str) -> Tasks:
-    """The tasks that are in the subset of this name."""
-    return {task: rollouts for task, rollouts in tasks.items() if rollouts[0].result.subset == name}
+def _positions(rollouts: Sequence[MeasuredRollout]) -> tuple[float, float]:
+    """The size of the prompt that a rollout ends on, a memory's slots included."""
+    sizes = [rollout.last_context for rollout in rollouts if rollout.last_context]
+    return sum(sizes), len(sizes)

@@ -1,166 +1,135 @@
-"""Cost curves and training curves."""
+"""The figures of a comparison: its effects, the score against a cost, and the pass rate within a budget."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import matplotlib
 import numpy as np
-from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from evaluate.intervals import Measured
-from evaluate.measures import measure
-from evaluate.report.columns import score_column
+from evaluate.measures import Measure, measure, telling_budgets
+from evaluate.report.charts import (
+    BLUE,
+    FAINT,
+    INK,
+    PAPER,
+    RED,
+    RULE,
+    Chart,
+    add_legend,
+    fit_scale,
+    look,
+    panel,
+    wrapped,
+)
+from evaluate.report.columns import column_of
 from evaluate.report.comparison import Comparison
-from evaluate.report.runs import ReportedRun
+from evaluate.report.contests import Contest
+from evaluate.report.gaps import Gap
+from evaluate.report.systems import System
 
-STYLE: Any = {
-    "text.parse_math": False,  # labels are the user's text
-    "pdf.fonttype": 42,  # which publishers ask for
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "grid.alpha": 0.25,
-    "legend.frameon": False,
-}
-_DOTS: Any = {"markersize": 4, "markeredgecolor": "black", "markeredgewidth": 0.5}
-_CURVES = {"loss": "val/loss", "reward": "val/reward", "length": "val/length", "compactions": "val/compactions"}
+_MOST_BANDS = 3  # more of them would hide the curves
 
 
-@dataclass
-class Chart:
-    """A figure of the report, with its title."""
-
-    title: str
-    figure: Figure
-    slug: str = ""
-
-    def save(self, folder: Path) -> None:
-        for suffix in ("svg", "pdf"):
-            self.figure.savefig(folder / f"{self.slug}.{suffix}")
-
-
-def _colour(place: int) -> tuple[float, ...]:
-    """The ten dark colours of the map first, and then the ten light ones."""
-    return matplotlib.colormaps["tab20"]((2 * place + place // 10) % 20)
-
-
-def _panels(count: int, width: float, legend: int) -> tuple[Figure, Sequence[Axes]]:
-    """A figure with so many panels side by side, and room for so many lines of a legend."""
-    legend_width = 2.2 if legend else 0
-    figure = Figure((width * count + legend_width, max(3.0, 0.2 * legend)), layout="constrained")
-    return figure, list(figure.subplots(1, count, squeeze=False)[0])
-
-
-def _bounds(estimate: Measured, scale: float) -> np.ndarray:
-    """The value and its interval, with gaps as NaN."""
-    value = np.nan if estimate.value is None else estimate.value
-    low = value if estimate.low is None else estimate.low
-    high = value if estimate.high is None else estimate.high
-    return scale * np.array([value, low, high])
-
-
-def costs(comparison: Comparison) -> Chart | None:
-    """The score against the mean cost and, where a budget could stop a rollout, the pass rate against that budget.
-
-    The cost is in dollars if every run has prices, and otherwise in tokens.
-    """
-    name = comparison.scores[0]
-    priced = all(found["cost_usd"].value for found in comparison.found.values())
-    cost, unit = ("cost_usd", "$") if priced else ("all_tokens", "tokens in and out")
-    needs = comparison.needs(in_tokens=not priced)
-    runs = [run for run, found in comparison.found.items() if found[name].value is not None and found[cost].value]
-    if not runs:
+def effects(contest: Contest, of_cost: bool) -> Chart | None:
+    """A row for each duel, with its gap in the score or in the cost."""
+    rows = [(duel.title, duel.cost if of_cost else duel.score) for duel in contest.duels]
+    rows = [(title, gap) for title, gap in rows if gap.values]
+    if not rows:
         return None
-    figure, axes = _panels(2 if needs else 1, 4.2, len(runs))
-    column = score_column(name)
-    axis = axes[-1]
-    handles = []
-    for place, run in enumerate(runs):
-        x, x_low, x_high = _bounds(comparison.found[run][cost], 1)
-        y, y_low, y_high = _bounds(comparison.found[run][name], column.scale)
-        handles += axis.plot(x, y, "o", color=_colour(place))
-        axis.plot([x_low, x_high], [y, y], color=_colour(place), linewidth=1)
-        axis.plot([x, x], [y_low, y_high], color=_colour(place), linewidth=1)
-    axis.set(xlabel=f"Mean cost of a rollout, {unit}", ylabel=column.heading)
-    axis.xaxis.set(major_locator=ticker.MaxNLocator(4), major_formatter=ticker.FuncFormatter(_plain_number))
-    if needs:
-        _draw_budgets(axes[0], runs, needs, in_tokens=not priced)
-        axes[0].set(xlabel=f"Budget for a rollout, {unit}", ylabel="Pass rate within it, %")
-    figure.legend(handles, [run.label for run in runs], loc="outside right center")
-    models = dict.fromkeys(run.pricing.model for run in runs if run.pricing.model)
-    if models and priced:
-        figure.suptitle(f"Dollars are at the prices of {' and '.join(models)}", fontsize="small", color="grey")
-    return Chart(f"{comparison.title}: cost", figure)
+    labels = [wrapped(f"against {title}" if contest.of_a_method else title, 38) for title, _ in rows]
+    heights = np.cumsum([2.5 + label.count("\n") for label in labels])  # in lines of text
+    figure, axes = panel(0.55 + 0.15 * heights[-1])
+    for height, label, (_, gap) in zip(heights, labels, rows, strict=True):
+        _draw_gap(axes, -height, label, gap)
+    _, gap = rows[0]
+    unit = "%" if of_cost else "points" if gap.column.scale == 100 else ""
+    what = f"{'Change' if of_cost else 'Difference'} in {column_of(gap.name).noun}"
+    axes.set(xlabel=f"{what}, {unit}".removesuffix(", "), yticks=[], ylim=(-heights[-1] - 0.8, -0.6))
+    axes.grid(False)
+    anchor = contest.anchor.label
+    caption = f"{what}: {anchor}" if contest.of_a_method else f"{what}, against {anchor}"
+    hints = ["Small dots are seeds."] * contest.has_seeds + ["The band is the margin."] * bool(gap.margin)
+    return Chart(f"{contest.title}, {gap.name}", " ".join([f"{caption}.", *hints]), figure)
 
 
-def _draw_budgets(axis: Axes, runs: Sequence[ReportedRun], needs: Sequence[float], in_tokens: bool) -> None:
-    """Each run's pass rate against the budget, over the range in which `needs` says that it can change."""
-    budgets = list(np.geomspace(needs[0] * 0.8, needs[-1] * 1.25, 120))
-    for place, run in enumerate(runs):
-        found = measure(run.tasks, Comparison.within(budgets, run, in_tokens=in_tokens))
-        value, low, high = np.transpose([_bounds(estimate, 100) for estimate in found.values()])
-        axis.plot(budgets, value, color=_colour(place))
-        axis.fill_between(budgets, low, high, color=_colour(place), alpha=0.15, linewidth=0)
-    axis.set(xscale="log")
-    is_narrow = needs[-1] < 100 * needs[0]
-    axis.xaxis.set(
-        major_locator=ticker.LogLocator(subs=(1, 2, 5) if is_narrow else (1,)),
-        major_formatter=ticker.FuncFormatter(_plain_number),
-        minor_formatter=ticker.NullFormatter(),
-    )
+def _draw_gap(axes: Axes, y: float, label: str, gap: Gap) -> None:
+    colour = {1: BLUE, 0: FAINT, -1: RED}[gap.sign]
+    scale = gap.column.scale
+    axes.axhline(y, color=RULE, linewidth=0.5)
+    axes.plot([0, 0], [y - 0.45, y + 0.45], color=INK, linewidth=0.8)
+    if gap.margin:
+        axes.fill_betweenx([y - 0.45, y + 0.45], -scale * gap.margin, scale * gap.margin, color=RULE, linewidth=0)
+    if len(gap.values) > 1:
+        seeds = scale * np.array(gap.each_seed)
+        axes.plot(seeds, np.full_like(seeds, y - 0.3), "o", color=colour, alpha=0.5, markersize=2.5, markeredgewidth=0)
+    axes.plot(scale * np.array(gap.effect.ends), [y, y], color=colour, linewidth=1.8, solid_capstyle="round")
+    axes.plot(scale * (gap.effect.value or 0), y, "o", color=colour, markersize=5.5)
+    above: dict[str, Any] = {"y": y + 0.5, "transform": axes.get_yaxis_transform(), "va": "bottom"}
+    axes.text(0, s=label, color=INK, **above)
+    axes.text(1, s=gap.cell().text, color=colour, ha="right", weight="bold", **above)
 
 
-def _plain_number(value: float, place: int) -> str:
-    return np.format_float_positional(value, precision=6, fractional=False, trim="-")
-
-
-def training_curves(name: str, runs: Sequence[ReportedRun]) -> Chart:
-    """The curves of one run, or of the jobs of one sweep. Lines are training batches, and dots held-out tasks."""
-    curves = _curves_of(runs)
-    is_sweep = len(runs) > 1
-    width = 3.2 if len(curves) > 1 else 4.6
-    figure, axes = _panels(max(len(curves), 1), width, legend=len(runs) if is_sweep else 0)
+def costs(benchmark: str, systems: Sequence[System], measures: Mapping[str, Measure]) -> Chart | None:
+    """Each system's score against its mean cost. The measures are those two."""
+    score, cost = measures
+    column = column_of(score)
+    figure, axes = panel()
     handles = {}
-    for axis, (key, held_out) in zip(axes, curves.items(), strict=False):
-        for place, run in enumerate(runs):
-            (handles[run.label],) = axis.plot(*_series(run, key), color=_colour(place), linewidth=1, alpha=0.8)
-            for other in held_out:
-                axis.plot(*_series(run, other), "o", color=_colour(place), **_DOTS)
-        if not is_sweep:
-            _mark_phases(axis, runs[0])
-        axis.set(xlabel="step", ylabel=key)
-        axis.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True))
-    if is_sweep:
-        figure.legend(handles.values(), handles.keys(), loc="outside right center")
-    return Chart(name, figure)
+    amounts = []
+    for place, system in enumerate(systems):
+        found = system.estimates(measures)
+        y, x = found[score].value, found[cost].value
+        if y is None or not x or not system.results:
+            continue
+        style = look(place)
+        y *= column.scale
+        axes.plot(found[cost].ends, [y, y], color=style["color"], linewidth=0.8, alpha=0.6)
+        axes.plot([x, x], column.scale * np.array(found[score].ends), color=style["color"], linewidth=0.8, alpha=0.6)
+        face = PAPER if system.role == "control" else style["color"]
+        (handles[system],) = axes.plot(x, y, linestyle="", markerfacecolor=face, markersize=5.5, zorder=3, **style)
+        amounts.append(x)
+    if not handles:
+        return None
+    unit = "$" if cost == "cost_usd" else column_of(cost).noun
+    is_size = cost in ("positions", "peak_context")
+    axes.set(xlabel=column_of(cost).heading if is_size else f"Mean cost of a rollout, {unit}", ylabel=column.heading)
+    fit_scale(axes, amounts)
+    add_legend(figure, list(handles.values()), [system.marked_label for system in handles])
+    caption = f"{column.noun.capitalize()} against {column_of(cost).noun}, with 95% intervals."
+    if cost == "cost_usd":
+        _name_prices(figure, systems)
+    return Chart(f"{benchmark}: {score} against {cost}", caption, figure)
 
 
-def _curves_of(runs: Sequence[ReportedRun]) -> dict[str, list[str]]:
-    """The metrics of training that get a panel, each with the metrics of held-out tasks that are drawn beside it."""
-    rows = [row for run in runs for row in run.metrics]
-    keys = {key for row in rows for key, value in row.items() if value}
-    curves = {key: [held_out] for key, held_out in _CURVES.items() if key in keys}
-    if "reward" in curves:
-        curves.pop("loss", None)  # a policy gradient's loss says nothing of progress
-    elif "loss" in curves:
-        curves["loss"] += sorted(key for key in keys if key.startswith("val/") and key.endswith("/kl"))
-    return curves
+def budgets(benchmark: str, systems: Sequence[System], in_tokens: bool) -> Chart | None:
+    """Each system's pass rate against the budget, if a budget could stop a rollout."""
+    rollouts = [rollout for system in systems for run in system.results for rollout in run.rollouts]
+    amounts = telling_budgets(rollouts, in_tokens, count=80)
+    if not amounts or not any(system.tasks for system in systems):
+        return None
+    has_bands = len(systems) <= _MOST_BANDS and not systems[0].runs[0].seeded
+    figure, axes = panel()
+    handles = {}
+    for place, system in enumerate(systems):
+        if not system.tasks:
+            continue
+        found = measure(system.tasks, Comparison.within(amounts, *system.results, in_tokens=in_tokens)).values()
+        rates = 100 * np.array([estimate.value for estimate in found], float)
+        (handles[system],) = axes.plot(amounts, rates, markevery=[-1], **look(place))
+        if has_bands:
+            low, high = 100 * np.transpose([estimate.ends for estimate in found])
+            axes.fill_between(amounts, low, high, color=look(place)["color"], alpha=0.13, linewidth=0)
+    axes.set(xlabel=f"Budget for a rollout, {'tokens' if in_tokens else '$'}", ylabel="Pass rate within it, %")
+    fit_scale(axes, amounts)
+    if not in_tokens:
+        _name_prices(figure, systems)
+    add_legend(figure, list(handles.values()), [system.marked_label for system in handles])
+    return Chart(f"{benchmark}: budgets", "Pass rate if a rollout is stopped at a budget.", figure)
 
 
-def _mark_phases(axis: Axes, run: ReportedRun) -> None:
-    """Draw a named line before the first step of each phase."""
-    first_steps = {row["phase"]: row["step"] for row in reversed(run.metrics) if "phase" in row}
-    for phase, step in first_steps.items():
-        x = step - 0.5
-        axis.axvline(x, color="grey", linewidth=0.6, linestyle=":")
-        axis.text(x, 0.02, f" {phase}", transform=axis.get_xaxis_transform(), rotation=90, color="grey", va="bottom")
-
-
-def _series(run: ReportedRun, key: str) -> tuple[list[int], list[float]]:
-    rows = [row for row in run.metrics if row.get(key) is not None]
-    return [row["step"] for row in rows], [row[key] for row in rows]
+def _name_prices(figure: Figure, systems: Sequence[System]) -> None:
+    """In the figure itself, which may be shown without the page."""
+    models = dict.fromkeys(run.pricing.model for system in systems for run in system.runs if run.pricing.model)
+    if models:
+        figure.suptitle(wrapped(f"At the prices of {' and '.join(models)}", 54), fontsize=7, color=FAINT)

@@ -1,18 +1,21 @@
 """The search for the runs that the user named, and their division into tables."""
 
-import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from evaluate.report.naming import name_rows
 from evaluate.report.pairing import equal_tasks
-from evaluate.report.runs import IMPORTED, SEED_IN_NAME, ReportedRun
+from evaluate.report.runs import IMPORTED, ReportedRun
 from shared.errors import UserError
+from shared.ownership import run_config
 from shared.run.folder import RunFolder
 from shared.trajectory.cost import Pricing
 from shared.trajectory.log_files import find_logs
 from shared.trajectory.reading import stage_of
+from shared.workflow.experiment import experiment_files, load_experiment
 
 _PAGE_STAGES = ("evaluate.report", "evaluate.logs")  # their folders hold pages, and no trajectories
 
@@ -29,7 +32,7 @@ def find_runs(paths: Sequence[Path], pricing: Pricing) -> list[ReportedRun]:
             raise UserError(f"runs: there is no {path}.")
         if path.name == "trajectories" and (path.parent / "config.yaml").is_file():
             path = path.parent  # whose rate and prices are known
-        folders = sorted(_run_folders(path), key=_finished_at)
+        folders = sorted(_run_folders(path), key=_place)
         if not folders or _is_logs_and_their_pages(path, folders):
             runs.append(ReportedRun(path, path.resolve().name, pricing, IMPORTED))
         known = {run.path.resolve() for run in runs}
@@ -39,7 +42,7 @@ def find_runs(paths: Sequence[Path], pricing: Pricing) -> list[ReportedRun]:
     for number, run in enumerate(runs, 1):
         run.slug = str(number)
     _mark_seeded(runs)
-    _part_equal_labels(runs)
+    name_rows(runs)
     return runs
 
 
@@ -59,11 +62,20 @@ def _is_logs_and_their_pages(path: Path, run_folders: Sequence[Path]) -> bool:
     return any(not any(map(file.is_relative_to, run_folders)) for file in find_logs(path))
 
 
-def _finished_at(folder: Path) -> float:
-    """When the run finished, or else began. By this, an experiment's steps come in their order."""
+def _place(folder: Path) -> tuple[str, float]:
+    """The steps of our experiments come in their file's order, and other runs as they finished, or else began."""
+    experiment, _, rest = str((run_config(folder) or {}).get("run_name")).partition("/")
+    step = rest.partition("/")[0]
+    if step in _steps_of(experiment):
+        return experiment, _steps_of(experiment).index(step)
     summary = folder / "summary.json"
     file = summary if summary.exists() else folder / "config.yaml"
-    return file.stat().st_mtime
+    return "", file.stat().st_mtime
+
+
+@cache
+def _steps_of(experiment: str) -> list[str]:
+    return list(load_experiment(experiment).steps) if experiment in experiment_files() else []
 
 
 def _runs_in(path: Path, pricing: Pricing) -> list[ReportedRun]:
@@ -129,37 +141,10 @@ def _on_one_set(run: ReportedRun, other: ReportedRun) -> bool:
 
 
 def _mark_seeded(runs: Sequence[ReportedRun]) -> None:
-    """Mark the runs of a benchmark on which some system ran with several seeds, and take the seed off their labels."""
+    """Mark the runs of a benchmark on which some system ran with several seeds."""
     seeds = defaultdict(set)
     for run in runs:
         seeds[run.system].add(run.seed)
     seeded = {run.benchmark for run in runs if run.benchmark and len(seeds[run.system]) > 1}
     for run in runs:
-        if run.benchmark in seeded:
-            run.seeded = True
-            run.label = _without_seed(run.label)
-
-
-def _part_equal_labels(runs: Sequence[ReportedRun]) -> None:
-    """Runs of one table that share a label, as a sweep's do, are told apart by their folders."""
-    labels = Counter((run.table, run.label) for run in runs)
-    folders = Counter((run.table, run.label, run.path.name) for run in runs)
-    for run in runs:
-        if labels[run.table, run.label] == 1:
-            continue
-        name_is_enough = folders[run.table, run.label, run.path.name] == 1
-        folder = run.path.name if name_is_enough else str(run.path)
-        if run.seeded:
-            folder = _without_seed(folder)
-        run.label += f" ({folder})"
-
-
-def _without_seed(name: str) -> str:
-    """A sweep's name for a job, without its seed and the + that joined that to the rest.
-
-    >>> _without_seed("sweep/lr-1+seed-2"), _without_seed("seed-2")
-    ('sweep/lr-1', 'seed-2')
-    """
-    rest = SEED_IN_NAME.sub("", name)
-    rest = re.sub(r"(?<=/)\+|\+(?=\+)", "", rest)
-    return rest.strip("+/") or name
+        run.seeded = run.benchmark in seeded

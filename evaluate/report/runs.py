@@ -1,6 +1,5 @@
 """One run in a report: what it is a run of, and the reading of its trajectories."""
 
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
@@ -15,7 +14,8 @@ from shared.errors import UserError
 from shared.privacy import is_private
 from shared.run.basis import Basis
 from shared.run.folder import RunFolder
-from shared.run.logger import spread
+from shared.run.logger import curve_rows, spread
+from shared.run.no_result import no_result
 from shared.run.results import Result
 from shared.settings import flatten
 from shared.trajectory.cost import Bill, Pricing
@@ -66,17 +66,35 @@ class ReportedRun:
         return f"{self.benchmark}, seed {self.seed}" if self.seeded else self.benchmark
 
     @cached_property
+    def settings(self) -> dict[str, str]:
+        """Its config, less what its seed decides, such as where its inputs lie."""
+        found = {}
+        for key, value in flatten(self.config).items():
+            if _tells_systems_apart(key):
+                found[key] = SEED_IN_NAME.sub("", str(value).replace(f"{self.config.get('runs_dir')}/", ""))
+        return found
+
+    @cached_property
     def system(self) -> str:
-        """A key that it shares with the runs that differ only in their seed, and so in where their inputs lie."""
-        config = {key: value for key, value in flatten(self.config).items() if _tells_systems_apart(key)}
-        settings = json.dumps(config, sort_keys=True, ensure_ascii=False)
-        settings = settings.replace(f"{self.config.get('runs_dir')}/", "")
-        settings = SEED_IN_NAME.sub("", settings)
-        return f"{self.benchmark} {self.prefix} {self.config.get('label')} {settings}"
+        """A key that it shares with the runs that differ only in their seed."""
+        return f"{self.benchmark} {self.prefix} {self.config.get('label')} {sorted(self.settings.items())}"
 
     @property
     def has_ended(self) -> bool:
         return self.summary is not None or self.stage == IMPORTED
+
+    @cached_property
+    def no_result(self) -> list[str]:
+        """Why its figures say nothing of its method, if they do not."""
+        return no_result(RunFolder(self.path)) if self.config and self.summary else []
+
+    @property
+    def marked_label(self) -> str:
+        return marked(self.label, self.has_ended, has_result=not self.no_result)
+
+    @property
+    def has_length_reward(self) -> bool:
+        return not self.config.get("length_reward", {}).get("_target_", ".LengthReward").endswith(".LengthReward")
 
     @property
     def task_settings(self) -> dict[str, Any]:
@@ -117,16 +135,12 @@ class ReportedRun:
 
     @cached_property
     def metrics(self) -> list[dict[str, Any]]:
-        """Its rows of metrics, less a last one that is still being written. The first validation is step 0."""
-        file = self.path / "metrics.jsonl"
-        if not self.config or not file.exists():
-            return []
-        whole_lines = file.read_text().split("\n")[:-1]
-        rows = [json.loads(line) for line in whole_lines]
-        start = self.path / "checkpoints/start.json"
-        if rows and start.exists():
-            rows.insert(0, {"step": 0, **json.loads(start.read_bytes())})
-        return rows
+        return curve_rows(RunFolder(self.path)) if self.config else []
+
+    @cached_property
+    def phases(self) -> dict[str, int]:
+        """The first step of each phase of its training."""
+        return {row["phase"]: row["step"] for row in reversed(self.metrics) if "phase" in row}
 
     @cached_property
     def rows(self) -> dict[Path, Result]:
@@ -185,7 +199,7 @@ class ReportedRun:
         try:
             trajectory = read_trajectory(file)
         except UserError:
-            if not self.recorded_files:
+            if not self.recorded_files and file.exists():  # a run that goes on sets its failed attempts aside
                 raise
             return None
         row = self.rows.get(file)
@@ -200,11 +214,19 @@ class ReportedRun:
         A row has no scores of parts, and not what each call cost. The rest of the run cannot stand in for those, so
         the whole run does without them.
         """
-        self.rollouts = [replace(rollout, needs_over=None, needs_tokens=None, parts={}) for rollout in self.rollouts]
+        unknown: dict[str, Any] = {"needs_over": None, "needs_tokens": None, "last_context": 0, "parts": {}}
+        self.rollouts = [replace(rollout, **unknown) for rollout in self.rollouts]
         for file in self.missing:
             if row := self.rows.get(file):
-                rollout = MeasuredRollout(row, None, None, last_context=0, parts={}, judge_usage=())
+                rollout = MeasuredRollout(row, judge_usage=(), **unknown)
                 self.rollouts.append(_without_text(rollout))
+
+
+def marked(label: str, has_ended: bool, has_result: bool) -> str:
+    """A row's label, with a mark if its figures are not to be taken as they stand."""
+    if not has_result:
+        return f"{label} (no result)"
+    return label if has_ended else f"{label} (so far)"
 
 
 def _less(result: Result, bill: Bill) -> Result:

@@ -1,14 +1,14 @@
-"""The same systems, trained and run with several seeds. A seed, and not a task, is the unit of these intervals."""
+"""The tables of systems that ran with several seeds. A seed, and not a task, is the unit of these intervals."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from evaluate.intervals import Measured, across_seeds
-from evaluate.report.columns import BEHAVIOUR, CUT_OFF, EFFORT, Column, score_column
-from evaluate.report.comparison import PAPER_HEADING, Comparison, Estimates, Published, paper_cells
+from evaluate.measures import Measure
+from evaluate.report.columns import column_of
+from evaluate.report.gaps import Gap
 from evaluate.report.runs import ReportedRun
+from evaluate.report.systems import System
 from evaluate.report.table import Cell, Table
 
 _NOTE = (
@@ -19,61 +19,45 @@ _NOTE = (
 
 @dataclass
 class Seeds:
-    """The comparisons of one set of tasks under several seeds, and the table of their means."""
+    """The systems on one set of tasks, and the tables of their means over seeds."""
 
-    comparisons: Sequence[Comparison]  # one for each seed, of one set of tasks
+    benchmark: str
+    systems: Sequence[System]
+    baselines: Mapping[System, System]
+    measures: Mapping[str, Measure]  # the headline score first
 
-    @cached_property
-    def systems(self) -> list[dict[ReportedRun, Estimates]]:
-        """For each system, its runs with their estimates."""
-        found: dict[str, dict[ReportedRun, Estimates]] = defaultdict(dict)
-        for comparison in self.comparisons:
-            for run, estimates in comparison.found.items():
-                found[run.system][run] = estimates
-        return list(found.values())
-
-    def table(self, papers: Sequence[Published]) -> Table:
-        first = self.comparisons[0]
-        columns = self._columns()
-        headings = ["System", *(column.heading for column in columns.values()), "Each seed"]
-        table = Table(f"{first.benchmark}: across seeds", headings, rows=[])
-        labels = [next(iter(runs)).label for runs in self.systems]
-        for label, runs in zip(labels, self.systems, strict=True):
-            table.rows.append([Cell(label), *_cells(list(runs.values()), columns, difference=False)])
-        for label, gains in self._gains():
-            table.differences.append([Cell(label), *_cells(gains, columns, difference=True)])
-        cells, notes = paper_cells(papers, first.benchmark, labels)
-        if cells:
-            table.add_column(PAPER_HEADING, cells)
-        cautions = [f"{each.title}: {note}" for each in self.comparisons for note in each.cautions()]
-        table.notes = list(dict.fromkeys([_NOTE, *notes, *cautions, *self._unequal_tasks(), *first.caveats()]))
+    def table(self, within: str | None = None) -> Table:
+        """Each measure, and the headline under each seed. `within` names a subset of the tasks."""
+        where = self.benchmark if within is None else f"{self.benchmark}, {within}"
+        headings = ["System", *(column_of(name).heading for name in self.measures), "Each seed"]
+        table = Table(f"{where}: across seeds", headings, rows=[], notes=[_NOTE, *self._unequal_tasks()])
+        for system in self.systems:
+            by_seed = {name: system.each_seed(how, within) for name, how in self.measures.items()}
+            table.rows.append([Cell(system.marked_label), *_cells(by_seed, difference=False)])
+        for system, base in self.baselines.items():
+            if paired := system.paired_with(base, within):
+                gaps = [Gap(name, how, paired) for name, how in self.measures.items()]
+                by_seed = {gap.name: [ours - theirs for ours, theirs in gap.values] for gap in gaps}
+                label = f"{system.label} \N{MINUS SIGN} {base.label}"
+                table.differences.append([Cell(label), *_cells(by_seed, difference=True)])
         return table
 
-    def _columns(self) -> dict[str, Column]:
-        """The headline score first."""
-        first = self.comparisons[0]
-        score = first.scores[0]
-        columns = {score: score_column(score), "cut_off": CUT_OFF}
-        for name in ("length", "input_tokens", "compactions"):
-            if first.has_any(name):
-                columns[name] = (EFFORT | BEHAVIOUR)[name]
-        return columns
-
-    def _gains(self) -> list[tuple[str, list[Estimates]]]:
-        """For each system and its baseline: the label of their row, and their differences under each seed."""
-        labels: dict[tuple[str, str], str] = {}
-        gains = defaultdict(list)
-        for comparison in self.comparisons:
-            for run, base in comparison.baselines.items():
-                systems = run.system, base.system
-                labels.setdefault(systems, f"{run.label} \N{MINUS SIGN} {base.label}")
-                gains[systems].append(comparison.gains[run])
-        return [(label, gains[systems]) for systems, label in labels.items()]
+    def by_subset(self, names: Sequence[str]) -> Table:
+        """The headline score of each system on each subset."""
+        score, how = next(iter(self.measures.items()))
+        column = column_of(score)
+        rows = []
+        for system in self.systems:
+            cells = [column.cell(system.estimates({score: how}, name)[score]) for name in names]
+            rows.append([Cell(system.marked_label), *cells])
+        title = f"{self.benchmark}: across seeds, by subset. {column.heading}"
+        return Table(title, ["System", *names], rows, notes=[_NOTE])
 
     def _unequal_tasks(self) -> Iterator[str]:
-        for first, *others in self.systems:
+        for system in self.systems:
+            first, *others = system.runs
             if not all(_have_equal_tasks(first, other) for other in others):
-                yield f"The seeds of {first.label} were not all measured on the same tasks."
+                yield f"The seeds of {system.label} were not all measured on the same tasks."
 
 
 def _have_equal_tasks(run: ReportedRun, other: ReportedRun) -> bool:
@@ -81,17 +65,12 @@ def _have_equal_tasks(run: ReportedRun, other: ReportedRun) -> bool:
     return len(equal_tasks) >= max(len(run.tasks), len(other.tasks))
 
 
-def _cells(by_seed: Sequence[Estimates], columns: Mapping[str, Column], difference: bool) -> list[Cell]:
-    """The mean over the seeds in each column, and then each seed's value in the first."""
+def _cells(by_seed: Mapping[str, Sequence[float]], difference: bool) -> list[Cell]:
+    """The mean over the seeds of each measure, and then each seed's value of the first."""
     cells = []
-    for name, column in columns.items():
-        mean = across_seeds(_values(by_seed, name), *column.limits(difference))
-        cells.append(column.cell(mean, difference))
-    score = next(iter(columns))
-    each_seed = [columns[score].cell(Measured(value), difference).text for value in _values(by_seed, score)]
+    for name, values in by_seed.items():
+        column = column_of(name)
+        cells.append(column.cell(across_seeds(values, *column.limits(difference)), difference))
+    score, values = next(iter(by_seed.items()))
+    each_seed = [column_of(score).cell(Measured(value), difference).text for value in values]
     return [*cells, Cell(", ".join(each_seed))]
-
-
-def _values(by_seed: Sequence[Estimates], name: str) -> list[float]:
-    values = [estimates[name].value for estimates in by_seed if name in estimates]
-    return [value for value in values if value is not None]

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,14 +10,13 @@ from pydantic import NonNegativeInt, PositiveFloat, PrivateAttr
 from rich.console import Console
 
 from evaluate.report import site
-from evaluate.report.comparison import Comparison, Published
+from evaluate.report.benchmark import Benchmark
+from evaluate.report.comparison import Published
 from evaluate.report.finding import find_runs, part_namesakes
-from evaluate.report.first_actions import first_actions
+from evaluate.report.latex import latex
 from evaluate.report.pages import Pages
 from evaluate.report.runs import ReportedRun
-from evaluate.report.seeds import Seeds
 from evaluate.report.table import Table
-from evaluate.report.training import training
 from evaluate.report.transfer import transfer
 from shared.errors import UserError
 from shared.files import write_whole
@@ -29,17 +27,8 @@ from shared.stage.base import Stage, Work
 from shared.trajectory.cost import Pricing
 
 if TYPE_CHECKING:
-    from evaluate.report.figures import Chart
-
-
-@dataclass
-class ReportSection:
-    """A part of the report's first page: a title, tables and charts."""
-
-    title: str
-    tables: list[Table]
-    charts: list["Chart"] = field(default_factory=list)
-    printed: bool = True  # its first table, on the terminal
+    from evaluate.report.charts import Chart
+    from evaluate.report.sections import ReportSection
 
 
 class Report(Stage):
@@ -82,117 +71,73 @@ class Report(Stage):
     def _build(self, runs: Sequence[ReportedRun], folder: Path) -> Summary:
         import matplotlib
 
-        from evaluate.report.figures import STYLE
+        from evaluate.report.charts import STYLE
 
         pages = Pages(self.max_trajectories, self.show_private)
         pages.read(runs)
         part_namesakes(runs)
-        comparisons = self._comparisons(runs)
-        pages.write(folder / "pages", [pair for each in comparisons for pair in each.baselines.items()])
+        benchmarks = self._benchmarks(runs)
+        pages.write(folder / "pages", [pair for each in benchmarks for pair in each.pairs])
         with (
             matplotlib.rc_context(STYLE),
             whole_folder(folder / "figures") as figures,
             whole_folder(folder / "tables") as tables,
         ):
-            sections = self._sections(runs, comparisons)
+            sections = self._sections(runs, benchmarks)
             _name_files(sections)
             for section in sections:
-                for chart in section.charts:
+                for chart in section.all_charts:
                     chart.save(figures)
-                for table in section.tables:
-                    write_whole(tables / f"{table.slug}.md", table.markdown())
-                    write_whole(tables / f"{table.slug}.tex", table.latex())
-        write_whole(folder / "index.html", site.page("index.html", title=self.title, sections=sections))
+                for table in section.all_tables:
+                    for suffix, text in {"md": table.markdown(), "tex": latex(table), "csv": table.csv()}.items():
+                        write_whole(tables / f"{table.slug}.{suffix}", text)
+        unfinished = sum(not run.has_ended for run in runs)
+        first_page = site.page("index.html", title=self.title, sections=sections, unfinished=unfinished)
+        write_whole(folder / "index.html", first_page)
         _print(sections)
         return {"runs": len(runs), "report": str(self.run_dir / "index.html")}
 
-    def _sections(self, runs: Sequence[ReportedRun], comparisons: Sequence[Comparison]) -> list[ReportSection]:
-        """The means over seeds, each set of tasks, the transfers, and last the runs that train."""
-        seeded: dict[str, list[Comparison]] = defaultdict(list)
-        for comparison in comparisons:
-            if comparison.runs[0].seeded:
-                seeded[comparison.benchmark].append(comparison)
-        sections = [ReportSection(name, [Seeds(group).table(self.papers)]) for name, group in seeded.items()]
-        for comparison in comparisons:
-            sections.append(self._section_of(comparison, printed=comparison.benchmark not in seeded))
+    def _benchmarks(self, runs: Sequence[ReportedRun]) -> list[Benchmark]:
+        by_name = defaultdict(list)
+        for run in runs:
+            if run.benchmark is not None:
+                by_name[run.benchmark].append(run)
+        return [Benchmark(name, group, self.baselines, self.transfers) for name, group in by_name.items()]
+
+    def _sections(self, runs: Sequence[ReportedRun], benchmarks: Sequence[Benchmark]) -> list["ReportSection"]:
+        """Each set of tasks, the transfers, and last the runs that train."""
+        from evaluate.report.sections import of_benchmark, of_training, of_transfer
+
+        sections = [of_benchmark(each, self.papers, self.budgets) for each in benchmarks]
+        comparisons = [comparison for each in benchmarks for comparison in each.comparisons]
         for before, after in self.transfers:
             if table := transfer(before, after, comparisons, self.papers):
-                sections.append(ReportSection(f"Transfer: {after}", [table]))
-        trained = [run for run in runs if run.table is None]
-        if trained:
-            sections.append(_training_section(trained))
+                sections.append(of_transfer(after, table))
+        if trained := [run for run in runs if run.benchmark is None]:
+            sections.append(of_training(trained))
         return sections
 
-    def _comparisons(self, runs: Sequence[ReportedRun]) -> list[Comparison]:
-        """One for each table. Benchmarks keep their order, and the seeds of each come in rising order."""
-        by_table: dict[str, list[ReportedRun]] = defaultdict(list)
-        for run in runs:
-            if run.table is not None:
-                by_table[run.table].append(run)
-        comparisons = [Comparison(group, self._baselines(group)) for group in by_table.values()]
-        benchmarks = [each.benchmark for each in comparisons]
-        return sorted(comparisons, key=lambda each: (benchmarks.index(each.benchmark), each.runs[0].seed or 0))
 
-    def _section_of(self, comparison: Comparison, printed: bool) -> ReportSection:
-        from evaluate.report import figures
-
-        tables = [
-            first_actions(comparison.runs[0], self.papers),
-            comparison.results(self.papers),
-            comparison.budgets(self.budgets),
-            comparison.shared_citations(),
-            comparison.subsets(),
-            comparison.behaviour(),
-        ]
-        chart = figures.costs(comparison)
-        return ReportSection(comparison.title, [table for table in tables if table], [chart] if chart else [], printed)
-
-    def _baselines(self, runs: Sequence[ReportedRun]) -> dict[ReportedRun, ReportedRun]:
-        """For each run, the one that it is compared with.
-
-        That is the run before compression, or else the first of `baselines` that is here, or else the first run.
-        """
-        labelled = {run.label: run for run in runs}
-        general = next((labelled[label] for label in self.baselines if label in labelled), runs[0])
-        befores = {after: labelled[before] for before, after in self.transfers if before in labelled}
-        baselines = {}
-        for run in runs:
-            base = befores.get(run.label, general)
-            if run is base or run in befores.values():
-                continue
-            equal_tasks, _ = run.paired_with(base)
-            if equal_tasks:
-                baselines[run] = base
-        return baselines
-
-
-def _training_section(runs: Sequence[ReportedRun]) -> ReportSection:
-    """The table of the runs that train or collect, and a chart for each run or sweep that has metrics."""
-    from evaluate.report import figures
-
-    sweeps: dict[str, list[ReportedRun]] = defaultdict(list)
-    for run in runs:
-        if run.metrics:
-            experiment_and_step = "/".join(run.name.split("/")[:2])
-            sweeps[experiment_and_step].append(run)
-    charts = [figures.training_curves(name, jobs) for name, jobs in sweeps.items()]
-    return ReportSection("Training", [training(runs)], charts, printed=False)
-
-
-def _print(sections: Sequence[ReportSection]) -> None:
+def _print(sections: Sequence["ReportSection"]) -> None:
+    """The main tables, and then the findings, which are what stays on the screen."""
     terminal = Console(markup=False, highlight=False, emoji=False)
     if not terminal.is_terminal:
         terminal.width = 160
     for section in sections:
         if section.printed:
-            terminal.print(section.tables[0].for_terminal(), "")
+            terminal.print(section.printed.for_terminal(), "")
+    for section in sections:
+        for finding in section.findings:
+            headline, *grounds = finding.sentences
+            terminal.print(f"{section.title}: {headline}", style="bold")
+            terminal.print(" ".join(grounds), end="\n\n")
 
 
-def _name_files(sections: Sequence[ReportSection]) -> None:
+def _name_files(sections: Sequence["ReportSection"]) -> None:
     """Give each table and chart a name of its own for its files, made from its title."""
     taken: set[str] = set()
-    items: list[Table | Chart] = [table for section in sections for table in section.tables]
-    items += [chart for section in sections for chart in section.charts]
+    items: list[Table | Chart] = [table for section in sections for table in section.all_tables]
+    items += [chart for section in sections for chart in section.all_charts]
     for item in items:
         item.slug = "-".join(re.findall(r"[a-z0-9_]+", item.title.lower()))[:100]
         while item.slug in taken or not item.slug:

@@ -1,11 +1,15 @@
-"""A table, and its forms for a terminal, Markdown and LaTeX. The site's form is in the templates."""
+"""A table, and its forms for a terminal, Markdown and CSV. LaTeX's is in latex.py, and the site's in the templates."""
 
+import csv
+import io
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from rich import box
 from rich.table import Table as RichTable
+
+from evaluate.intervals import Measured
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,11 @@ class Cell:
     interval: str = ""
     strong: bool = False  # a difference whose interval leaves out 0
     link: str = ""
+    number: Measured | None = None  # what the text says, not rounded
+
+
+def counted(count: int) -> Cell:
+    return Cell(f"{count:,}", number=Measured(count))
 
 
 @dataclass
@@ -29,6 +38,14 @@ class Table:
     notes: list[str] = field(default_factory=list)
     slug: str = ""
 
+    @property
+    def all_rows(self) -> list[list[Cell]]:
+        return self.rows + self.differences
+
+    def is_text(self, place: int) -> bool:
+        """Whether this column holds no number."""
+        return not any(row[place].number for row in self.all_rows)
+
     def add_column(self, heading: str, cells: Sequence[Cell]) -> None:
         """Add a last column with a cell for each row. The differences get empty ones."""
         self.headings.append(heading)
@@ -39,38 +56,35 @@ class Table:
 
     def markdown(self) -> str:
         lines = [[_markdown(heading) for heading in self.headings]]
-        lines.append(["---"] + ["---:"] * (len(self.headings) - 1))
-        for row in self.rows + self.differences:
+        lines.append(["---" if self.is_text(place) else "---:" for place in range(len(self.headings))])
+        for row in self.all_rows:
             lines.append([_markdown_cell(cell) for cell in row])
         table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
         return "\n\n".join([f"### {_markdown(self.title)}", table, *map(_markdown, self.notes)]) + "\n"
 
-    def latex(self) -> str:
-        """The table for a paper. It needs the packages booktabs and graphicx."""
-        caption = _tex(" ".join([self.title + ".", *self.notes]))
-        alignments = "l" + "r" * (len(self.headings) - 1)
-        lines = [
-            r"\begin{table}",
-            r"\centering",
-            rf"\caption{{{caption}}}",
-            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-            rf"\begin{{tabular}}{{{alignments}}}",
-            r"\toprule",
-            " & ".join(map(_tex, self.headings)) + r" \\",
-        ]
-        for rows in (self.rows, self.differences):
-            if rows:
-                lines.append(r"\midrule")
-            for row in rows:
-                lines.append("{}" + " & ".join(map(_tex_cell, row)) + r" \\")  # {} parts a [ from the \\ before it
-        lines += [r"\bottomrule", r"\end{tabular}}", r"\end{table}"]
-        return "\n".join(lines) + "\n"
+    def csv(self) -> str:
+        """Text is quoted and numbers are not. An interval gets two columns of its own."""
+        columns: list[list[str | float | None]] = []
+        for place, heading in enumerate(self.headings):
+            cells = [row[place] for row in self.all_rows]
+            if self.is_text(place):
+                columns.append([_no_formula(text) for text in (heading, *(cell.text for cell in cells))])
+                continue
+            numbers = [cell.number or Measured(None) for cell in cells]
+            columns.append([_no_formula(heading), *(_tidy(number.value) for number in numbers)])
+            if any(cell.interval for cell in cells):
+                columns.append([_no_formula(f"{heading} (low)"), *(_tidy(number.low) for number in numbers)])
+                columns.append([_no_formula(f"{heading} (high)"), *(_tidy(number.high) for number in numbers)])
+        text = io.StringIO()
+        text.write("\N{ZERO WIDTH NO-BREAK SPACE}")  # by which Excel knows UTF-8
+        csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(zip(*columns, strict=True))
+        return text.getvalue()
 
     def for_terminal(self) -> RichTable:
         table = RichTable(title=self.title, box=box.SIMPLE_HEAD, title_justify="left", padding=(0, 0, 0, 1))
         for place, heading in enumerate(self.headings):
             table.add_column(heading, justify="right" if place else "left", overflow="fold")
-        for row in self.rows + self.differences:
+        for row in self.all_rows:
             name, headline, *others = row  # a terminal has room for one interval
             first = f"{headline.text} ({headline.interval})" if headline.interval else headline.text
             table.add_row(name.text, first, *(cell.text for cell in others))
@@ -89,23 +103,11 @@ def _markdown_cell(cell: Cell) -> str:
     return f"{text} ({_markdown(cell.interval)})" if cell.interval else text
 
 
-_TEX = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "|": r"\textbar{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "\N{MINUS SIGN}": "$-$",
-    **{mark: "\\" + mark for mark in "&%$#_{}"},
-}
+def _no_formula(text: str) -> str:
+    """A spreadsheet computes a cell that begins with one of these marks, quoted or not."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def _tex(text: str) -> str:
-    """The text on one line, with LaTeX's marks escaped."""
-    return "".join(_TEX.get(character, character) for character in " ".join(text.split()))
-
-
-def _tex_cell(cell: Cell) -> str:
-    text = rf"\textbf{{{_tex(cell.text)}}}" if cell.strong else _tex(cell.text)
-    return rf"{text} {{\scriptsize ({_tex(cell.interval)})}}" if cell.interval else text
+def _tidy(number: float | None) -> float | None:
+    """Without the noise in its last binary digits."""
+    return None if number is None else round(number, 12)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from evaluate.intervals import changes
 from evaluate.measures import Tasks, compare, measure, metric
 from evaluate.report.columns import CHANGE, CUT_OFF, EFFORT, Column, percent
-from evaluate.report.comparison import PAPER_HEADING, Comparison, Published, paper_cells, subset
-from evaluate.report.table import Cell, Table
+from evaluate.report.comparison import PAPER_HEADING, Comparison, Published, paper_cells
+from evaluate.report.systems import MOST_SUBSETS, subset
+from evaluate.report.table import Cell, Table, counted
 
-_MOST_SUBSETS = 6
 _RATES = ("pass_rate", "cut_off")  # these change by points, and the others by a share
 
 
@@ -49,18 +49,19 @@ def transfer(before: str, after: str, comparisons: Sequence[Comparison], papers:
 
 def _sets(comparison: Comparison, before: str, after: str) -> Iterator[_BeforeAndAfter]:
     """The tasks that the runs with these labels share, and then their subsets, if those are few."""
-    runs = {run.label: run for run in comparison.runs}
+    runs = {run.label: run for run in comparison.runs if not run.no_result}
     if before not in runs or after not in runs:
         return
     new, old = runs[after].paired_with(runs[before])
     if not new:
         return
-    yield _BeforeAndAfter(comparison.title, comparison.benchmark, old, new)
+    title = comparison.title if runs[before].has_ended and runs[after].has_ended else f"{comparison.title} (so far)"
+    yield _BeforeAndAfter(title, comparison.benchmark, old, new)
     names = sorted({rollouts[0].result.subset for rollouts in new.values()} - {""})
-    if 1 < len(names) <= _MOST_SUBSETS:
+    if 1 < len(names) <= MOST_SUBSETS:
         for name in names:
             within = subset(new, name)
-            yield _BeforeAndAfter(f"{comparison.title}, {name}", "", {task: old[task] for task in within}, within)
+            yield _BeforeAndAfter(f"{title}, {name}", "", {task: old[task] for task in within}, within)
 
 
 def _row(runs: _BeforeAndAfter, columns: Mapping[str, Column]) -> list[Cell]:
@@ -69,7 +70,7 @@ def _row(runs: _BeforeAndAfter, columns: Mapping[str, Column]) -> list[Cell]:
     now = measure(runs.new, wanted)
     in_points = compare(runs.new, runs.old, wanted)
     as_a_share = compare(runs.new, runs.old, wanted, changes)
-    row = [Cell(runs.title), Cell(f"{len(runs.new):,}")]
+    row = [Cell(runs.title), counted(len(runs.new))]
     for name, column in columns.items():
         row += [column.cell(was[name]), column.cell(now[name])]
         if name in _RATES:

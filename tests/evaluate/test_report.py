@@ -1,7 +1,9 @@
+import re
 import shutil
 
 import pytest
 
+from evaluate.report.latex import latex
 from evaluate.report.stage import Report
 from evaluate.report.table import Cell, Table
 from shared.errors import UserError
@@ -52,7 +54,7 @@ def stored(path, label, tasks, trajectories, **more):
     with folder.claim(config | {"pricing": {"input": 1000, "cached": 1000, "output": 0}} | more):
         for trajectory in trajectories:
             trajectory.save(folder.trajectory_file(trajectory.task_id, trajectory.repeat))
-        folder.write_summary({"complete": True})
+        folder.write_summary({"complete": True, "no_result": {}})
     return folder
 
 
@@ -95,7 +97,10 @@ def test_the_tables_hold_our_figures_beside_the_papers_and_show_what_was_lost(re
     transfer = next(report.glob("tables/transfer*.md")).read_text()
     assert "| 400.0 | 240.0 | \N{MINUS SIGN}40.0% |" in transfer and "\N{MINUS SIGN}32%" in transfer
     figures = list(report.glob("figures/*.pdf"))
-    assert len(figures) == 3 and all(figure.read_bytes().startswith(b"%PDF") for figure in figures)
+    assert figures and all(figure.read_bytes().startswith(b"%PDF") for figure in figures)
+    drawn = [(report / f"figures/livecodebench-budgets{suffix}").read_text() for suffix in (".svg", ".dark.svg")]
+    light, dark = (set(re.findall(r"#[0-9a-f]{6}\b", drawing)) for drawing in drawn)
+    assert light and not light & dark
 
 
 def test_text_stays_text_in_markdown_and_latex():
@@ -106,8 +111,8 @@ def test_text_stays_text_in_markdown_and_latex():
         "| a\\|b | 50% |" in table.markdown()
         and "| \\[x\\](y) \\<b\\> \\\\input{z} \\& \\$\\_\\# |" in table.markdown()
     )
-    first = r"{}[x](y) \textless{}b\textgreater{} \textbackslash{}input\{z\} \& \$\_\#"
-    assert first + r" & \textbf{$-$1} {\scriptsize (2 to 3)} \\" in table.latex()
+    first = r"{}[x](y) \textless{}b\textgreater{} \textbackslash{}input\{z\} \& \$\_\# & \textbf{$-$1} \\"
+    assert f"{first}\n" + r"{} & (2 to 3) \\" in latex(table)
 
 
 def test_a_report_is_built_again_and_never_over_other_files(report, tmp_path):

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(autouse=True)
 def no_figures(monkeypatch):
     """They take most of a small report's time."""
-    monkeypatch.setattr("evaluate.report.figures.costs", lambda comparison: None)
+    monkeypatch.setattr("evaluate.report.charts.Chart.save", lambda chart, folder: None)
 
 
 @pytest.fixture
@@ -192,7 +192,7 @@ def test_a_rate_stands_beside_its_cut_off_share_and_what_the_model_was_trained_w
     stories = [story(name, 1).model_copy(update={"subset": name[0]}) for name in ("a1", "a2", "b1", "b2")]
     stories[0].events[1] = stories[0].events[1].model_copy(update={"cut_off": True})
     folder = stored(tmp_path / "runs/run", "Ours", "set", stories)
-    folder.write_summary({"complete": True, "trained_on": ["a1", "a2"], "departures": ["prompts.system"]})
+    folder.write_summary(folder.summary() | {"trained_on": ["a1", "a2"], "departures": ["prompts.system"]})
     tables = report()
     results = tables["set-results"].read_text()
     assert f"| {RATE} | Cut off, % |" in results and "| Ours | 100.0 | 25.0 (" in results
