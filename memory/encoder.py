@@ -90,9 +90,10 @@ class Encoder:
         leaves = [node for node in _all(top) if not node.children]
         old_slots = {}
         if earlier and shape.incremental:
-            old_slots = dict(zip(leaves, earlier.slots.split(shape.slots), strict=False))
+            old_slots = dict(zip(leaves[: len(earlier.depths)], earlier.slots.split(shape.slots), strict=True))
             rows = rows[len(earlier.slots) :]
-        features = dict(zip(leaves[len(old_slots) :], rows.split(shape.block), strict=False))
+        blocks = rows.split(shape.block) if len(rows) else ()
+        features = dict(zip(leaves[len(old_slots) :], blocks, strict=True))
         return _Encoding(history, earlier.slots if earlier else None, top, features, old_slots, passes)
 
     def _read_summaries(self, encodings: Sequence[_Encoding]) -> list[Tensor]:
