@@ -6,8 +6,8 @@ from typing import Any
 from shared.errors import UserError
 from shared.workflow.exits import exit_statuses
 
-_OPTIMISER = [["loss", "val/loss"], ["grad_norm"], ["lr"], ["seconds/step", "seconds/save"], ["memory/peak_gb"]]
-_TIME = [f"seconds/{part}" for part in ("generation", "sandbox", "grading", "update", "idle", "send_weights")]
+_OPTIMISER = [["loss", "val/loss"], ["grad_norm"], ["lr"], ["seconds/step"], ["memory/peak_gb"]]
+_TIME = [f"seconds/{part}" for part in ("generation", "sandbox", "grading", "update", "idle", "send_weights", "save")]
 _UPDATES = [
     ["entropy"],
     ["logprob_gap"],

@@ -39,6 +39,7 @@ class Fold:
     title: str
     tables: list[Table] = field(default_factory=list)
     charts: list[Chart] = field(default_factory=list)
+    note: str = ""
     is_open: bool = False
 
 
@@ -134,7 +135,8 @@ def _cost_charts(benchmark: Benchmark) -> list[Chart]:
 
 
 def of_transfer(after: str, table: Table) -> ReportSection:
-    return ReportSection(f"Transfer: {after}", [Fold("Before and after, on each set", [table])], printed=table)
+    fold = _folded_if_long("Before and after, on each set", table)
+    return ReportSection(f"Transfer: {after}", [fold], printed=table)
 
 
 def of_training(runs: Sequence[ReportedRun]) -> ReportSection:
@@ -144,13 +146,16 @@ def of_training(runs: Sequence[ReportedRun]) -> ReportSection:
         step = "/".join(without_seed(run.name).split("/")[:2])
         if run.metrics:
             groups[f"RL on {run.task_settings.get('name') or step}" if run.stage == "rl" else step].append(run)
-    folds = [Fold(f"Curves of {name}", charts=list(curves(name, group))) for name, group in groups.items()]
+    note = "Lines are training batches, and marks are held-out tasks. With several seeds, both are means."
+    folds = [Fold(f"Curves of {name}", [], list(curves(name, group)), note) for name, group in groups.items()]
     folds = [fold for fold in folds if fold.charts]
     reasons = list(dict.fromkeys(reason for run in runs for reason in run.no_result))
     findings = [Finding(["Some of the training gave no result.", *reasons])] if reasons else []
-    notes = ["Lines are training batches, and marks are held-out tasks. With several seeds, both are means."]
-    folds.insert(0, Fold("Every run", [training(runs)], is_open=len(runs) <= 12))
-    return ReportSection("Training", folds, findings, notes=notes if groups else [])
+    return ReportSection("Training", [_folded_if_long("Every run", training(runs)), *folds], findings)
+
+
+def _folded_if_long(title: str, table: Table) -> Fold:
+    return Fold(title, [table], is_open=len(table.rows) <= 12)
 
 
 def _present(items: Iterable[T | None]) -> list[T]:

@@ -63,6 +63,8 @@ def test_smoke_learns_across_an_interruption_on_loopback_alone(tmp_path, sandbox
     )
     assert max(row["logprob_gap"] for row in rows) < 1e-3
     logged = offline_run(folder)
+    curve = [(row["step"], row["reward"]) for row in logged.history if "reward" in row]
+    assert curve == [(row["step"], row["reward"]) for row in rows]  # the steps before the kill too, and each once
     assert logged.group == "smoke" and {*METRICS, *drawn("AutoCompact"), *drawn("Mastery gate")} - logged.metrics <= {
         "val/loss",
         "cost_usd",

@@ -65,7 +65,7 @@ def test_a_model_remembers_its_harness(tmp_path):
 @pytest.mark.slow
 def test_the_report_says_when_it_pairs_runs_of_two_harnesses(on_task, endpoint, tmp_path):
     endpoint.answer = lambda request: "Done."
-    run_here(Evaluate, tmp_path / "runs/ours", *on_task, "label=ours")
-    run_here(Evaluate, tmp_path / "runs/theirs", *on_task, *BEHIND_CLIENT, "label=theirs")
+    run_here(Evaluate, tmp_path / "runs/ours", *on_task, "label=ours", "must_compact=false")
+    run_here(Evaluate, tmp_path / "runs/theirs", *on_task, *BEHIND_CLIENT, "label=theirs", "must_compact=false")
     run("evaluate.report", f"runs=[{tmp_path}/runs/ours,{tmp_path}/runs/theirs]", f"run_dir={tmp_path}/report")
     assert "theirs and ours ran behind different harnesses" in (tmp_path / "report/index.html").read_text()
