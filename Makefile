@@ -68,7 +68,7 @@ logs: .venv-logs/.installed
 	touch $@
 
 test: install
-	$(BIN)/pytest -n 2 --dist loadfile -m 'not peers and not soak'
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -m 'not peers and not soak'
 
 test-quick: install
 	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow and not peers and not soak'

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from shared.cluster.garbage import collect_less_often
 from shared.errors import UserError
 from shared.policy.model import Model
 from shared.policy.scratch import Scratch
@@ -21,6 +22,21 @@ os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "WANDB_ERROR_REPORTING": "false"
 os.environ["OMP_NUM_THREADS"] = "1"  # tests run side by side, and OpenMP's threads spin while they wait for a core
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
+collect_less_often()
+# These take minutes. Started last, one would keep its worker busy long after the other has finished.
+LONGEST = (
+    "tests/rl/test_training.py",
+    "tests/test_rehearsal.py",
+    "tests/test_docs.py",
+    "tests/shared/tasks/test_swe_public.py",
+    "tests/stored/",
+    "tests/sft/test_training.py",
+    "tests/shared/run/test_nodes.py",
+)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.nodeid.startswith(LONGEST))
 
 
 @pytest.fixture(scope="session")

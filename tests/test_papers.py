@@ -70,6 +70,8 @@ STEPS = {
     for name, step in load_experiment(file.stem).steps.items()
 }
 FULL_SCALE = [name for name, (stage, _) in STEPS.items() if stage in ("sft", "rl") and re.search("qwen|gpu", name)]
+# tests/test_experiments.py holds these to another step, from which they differ only in their data or their reward.
+TWINS = re.compile("dapo_|truncation|no_penalty|control_rl|swe_compressor")
 
 
 @pytest.mark.parametrize("name", PAPERS)
@@ -79,7 +81,7 @@ def test_a_step_has_its_papers_values(name):
     assert {key: found[key] for key in PAPERS[name]} == PAPERS[name]
 
 
-@pytest.mark.parametrize("name", FULL_SCALE)
+@pytest.mark.parametrize("name", [name for name in FULL_SCALE if not TWINS.search(name)])
 def test_verl_accepts_the_step_on_its_own_hardware_and_on_several_nodes(name, tmp_path, tiny_model):
     """verl's validation of a critic reads the model's files, so a tiny one stands in."""
     from verl.utils.config import omega_conf_to_dataclass

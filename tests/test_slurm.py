@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tests.helpers import ROOT
 
 FILES = {
@@ -17,6 +19,7 @@ FILES = {
 }
 
 
+@pytest.mark.slow
 def test_ray_starts_on_every_node_before_the_command_runs_and_its_status_is_the_jobs(tmp_path):
     (tmp_path / "bin").mkdir()
     for name, text in FILES.items():

@@ -12,6 +12,7 @@ def proposed(request):
     return request["messages"][1]["content"].rpartition('<entry kind="proposed')[2]
 
 
+@pytest.mark.slow
 def test_the_report_counts_before_filtering_and_sft_reads_only_what_was_kept(endpoint, sandbox_choice, tmp_path):
     rows = [{"id": name, "prompt": name, "check": "test -f made"} for name in ("passes", "fails", "confuses")]
 

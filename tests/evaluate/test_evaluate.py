@@ -87,6 +87,7 @@ def test_a_sweep_gets_a_folder_for_each_job(endpoint, tasks, tmp_path):
     assert found == {"compaction-auto": 1, "compaction-ignored": 0}
 
 
+@pytest.mark.slow
 def test_an_endpoint_needs_no_torch_verl_or_ray(endpoint, tasks, tmp_path):
     endpoint.answer = solver
     script = "import runpy, sys; runpy.run_module('evaluate', run_name='__main__'); print(*sys.modules)"

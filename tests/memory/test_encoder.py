@@ -95,6 +95,7 @@ def test_memory_depends_on_the_past_and_the_summary_and_never_on_the_response(ac
 
 
 @pytest.mark.parametrize("checkpointing", [False, True])
+@pytest.mark.slow
 def test_a_batchs_loss_and_gradient_are_those_of_the_models_own_logits(any_actor, checkpointing):
     encoder = make_encoder(any_actor, tokens_per_pass=150)
     actor, network = encoder.actor, encoder.network

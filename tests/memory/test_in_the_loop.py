@@ -50,6 +50,7 @@ def slots_of(trajectory):
 
 
 @torch.no_grad()
+@pytest.mark.slow
 def test_a_saved_run_rebuilds_the_exact_input_and_training_makes_the_same_memory(any_actor, tmp_path):
     writer = Remory(path=save_network(any_actor, tmp_path / "network"))
     trajectory, core = carry_on(any_actor, Fixed(threshold=60, keep_turns=0, memory=writer), steps=3)

@@ -44,6 +44,7 @@ def actors(model, tokens_per_pass, checkpointing=False):
 
 
 @pytest.mark.parametrize("tokens_per_pass", [30, 1000])
+@pytest.mark.slow
 def test_every_part_that_is_read_is_the_same(published, tokens_per_pass):
     plain, placed = actors(published, tokens_per_pass)
     sequences = [plain.embed(np.arange(5, stop)) for stop in (50, 36)]
@@ -54,6 +55,7 @@ def test_every_part_that_is_read_is_the_same(published, tokens_per_pass):
 
 
 @pytest.mark.parametrize("checkpointing", [False, True])
+@pytest.mark.slow
 def test_a_batchs_loss_and_gradient_are_the_same(published, checkpointing):
     batch = [
         example(published, result="r" * 40),

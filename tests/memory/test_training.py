@@ -180,6 +180,7 @@ def test_two_ranks_on_ray_match_one_process_and_resume(arguments, tmp_path):
     assert_same_runs(two, one, tolerance=2e-3)
 
 
+@pytest.mark.slow
 def test_every_metric_of_the_dashboard_is_logged(arguments, tmp_path):
     folder = train_here(tmp_path / "run", *arguments, "logger.mode=offline")
     assert drawn("Remory") - offline_run(folder).metrics == {"val/loss"}  # which is sft's

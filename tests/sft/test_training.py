@@ -79,6 +79,7 @@ def test_a_lora_export_is_the_model_that_was_validated(arguments, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_papers_values_reach_verl(tiny_model):
     from verl.utils.config import omega_conf_to_dataclass
 

@@ -41,6 +41,7 @@ def test_an_endpoint_gets_the_messages_as_they_are(endpoint, api, field):
 
 
 @pytest.mark.parametrize("template", ["qwen2_5", "qwen3"])
+@pytest.mark.slow
 def test_a_local_model_gets_what_its_template_writes_and_only_its_own_reply_is_trained(templated, template):
     policy = ScriptedIds(model=templated(template), outputs=["6"])
     run, renderer = play(policy), policy.model.renderer

@@ -143,6 +143,7 @@ def test_a_stop_string_does_not_break_a_call_and_only_one_is_made_if_so_asked(qw
         ("qwen3_6", {"tool": "get"}, "<tool_call>\n<function=get>\n", "</function>\n</tool_call>"),
     ],
 )
+@pytest.mark.slow
 def test_a_required_call_is_begun_for_the_model_and_that_part_is_not_trained(templated, template, options, start, rest):
     model, run = templated(template), opened(TOOLS)
     policy, decode = ScriptedIds(model=model, outputs=[rest]), model.renderer.tokenizer.decode
@@ -184,6 +185,7 @@ def test_local_penalties_and_cut_offs(tiny_model):
             turn(policy, **options)
 
 
+@pytest.mark.slow
 def test_vllm_gets_the_options_and_json_is_not_taken_for_reasoning(templated, endpoint):
     model = templated("qwen3_6")
     ids = [*model.renderer.tokenizer.encode("{}"), *model.stop_ids]

@@ -59,6 +59,7 @@ def test_what_is_told_is_a_start_of_the_whole_reply_however_that_is_cut(start, t
     assert not any(mark in heard.of("text") for mark in ("END", "<tool_call>", "<think>", "</think>"))
 
 
+@pytest.mark.slow
 def test_ids_are_told_as_whole_characters_with_no_tag_call_or_stop_string(templated):
     model = templated("qwen3")
     call = '<tool_call>\n{"name": "get", "arguments": {}}\n</tool_call>'

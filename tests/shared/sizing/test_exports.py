@@ -11,6 +11,7 @@ from shared.training.checkpoints import export_model
 
 
 @pytest.mark.parametrize("architecture", ["qwen3", "qwen3_5"])
+@pytest.mark.slow
 def test_an_export_loads_in_the_precision_that_it_was_trained_in(architecture, tmp_path):
     """As verl saves one: fp32 weights, through a model that was made in bf16."""
     source = Scratch(vocabulary=("a",), architecture=architecture).build()

@@ -150,6 +150,7 @@ def test_the_agent_has_one_commit_and_no_hidden_test(task, bubblewrap):
 
 
 @pytest.mark.parametrize(("name", "count"), [("verified", 500), ("lite", 300)])
+@pytest.mark.slow
 def test_official_rows_load_and_no_gold_patch_looks_like_tampering(public_data, sandboxes, name, count):
     tasks = SweTasks(path=public_data / f"swebench/swe_bench_{name}_test.parquet").load()
     assert len(tasks) == count

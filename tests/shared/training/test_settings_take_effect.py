@@ -36,6 +36,7 @@ def test_a_verl_key_that_would_be_ignored_is_refused_by_name_in_a_dry_run(kind, 
         typed(kind, f"+{override}", "dry_run=true")
 
 
+@pytest.mark.slow
 def test_a_verl_key_goes_to_the_steps_that_read_it():
     of_sft, of_rl = "+verl.engine.forward_prefetch=true", "+verl.actor_rollout_ref.rollout.max_num_seqs=7"
     assert [step.arguments[2:] for step in commands(["custom"], [of_sft, of_rl])] == [[], [of_sft], [of_rl], []]

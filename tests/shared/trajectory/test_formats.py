@@ -82,6 +82,7 @@ def compacted(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_the_export_carries_memories_and_overwrites_nothing(compacted, tmp_path):
     run("evaluate.export", tmp_path / "ours", tmp_path / "atif")
     (back,) = read_trajectories(tmp_path / "atif")

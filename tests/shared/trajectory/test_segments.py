@@ -113,6 +113,7 @@ def test_the_renderer_agrees_with_real_chat_templates(templated, name):
 
 
 @pytest.mark.parametrize("name", ["smollm2", "qwen3_coder"])
+@pytest.mark.slow
 def test_turns_with_nothing_between_them_each_have_their_header(templated, name):
     renderer = templated(name).renderer
     context = build_context([Opening(system="S", task="T"), *(Output(text=text) for text in ("One.", "One.", "Two."))])

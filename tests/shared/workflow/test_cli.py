@@ -82,6 +82,7 @@ def test_an_override_goes_to_the_steps_that_have_it_and_never_replaces_an_input(
         commands(["smoke"], ["trian.lr=1"])
 
 
+@pytest.mark.slow
 def test_steps_that_share_a_section_get_only_their_own_keys_of_it():
     judge, added = ["judge.model=big", "judge=endpoint"], "+verl.trainer.balance_batch=false"
     steps = commands(["custom"], [*judge, "train.steps=3", "train.epochs=1", added])
