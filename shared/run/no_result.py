@@ -87,11 +87,16 @@ def _of_its_models(config: Config, descendants: Sequence[Path]) -> Causes:
 def _own(folder: RunFolder, config: Config) -> Causes:
     if config["stage"] == "rl":
         steps = folder.read_rows("metrics.jsonl")
-        return _idle_compaction(folder, config, steps) | _idle_training(config, steps)
+        return _idle_compaction(folder, config, steps) | _idle_training(_name(folder), config, steps)
     is_anothers_work = config.get("job_dir") or config.get("policy", {}).get("_target_", "").endswith(".Patches")
     if config["stage"] in _EVALUATIONS and not is_anothers_work:
         return _idle_compaction(folder, config, folder.read_rows("results.jsonl"))
     return {}
+
+
+def _name(folder: RunFolder) -> str:
+    """EXPERIMENT/STEP, for a step. The default `run_name` is only a time, and changes when the run resumes."""
+    return "/".join(folder.path.resolve().parts[-2:])
 
 
 def _ever(rows: Rows, *columns: str) -> bool:
@@ -103,7 +108,7 @@ def _idle_compaction(folder: RunFolder, config: Config, rows: Rows) -> Causes:
     for columns, did in _NEEDS[Habit.of("compaction", config["compaction"]).kind]:
         if rows and not _ever(rows, *columns) and _could_compact(folder, config, rows):
             mend = "For a baseline that need not compact, set must_compact=false."
-            return {"compaction": f"No rollout of {config['run_name']} {did}. {mend}"}
+            return {"compaction": f"No rollout of {_name(folder)} {did}. {mend}"}
     return {}
 
 
@@ -119,8 +124,7 @@ def _could_compact(folder: RunFolder, config: Config, rows: Rows) -> bool:
     return False
 
 
-def _idle_training(config: Config, steps: Rows) -> Causes:
-    name = config["run_name"]
+def _idle_training(name: str, config: Config, steps: Rows) -> Causes:
     found = {}
     if steps and not _ever(steps, "grad_norm"):
         found["gradient"] = f"No step of {name} had a gradient, so its model has learned nothing."

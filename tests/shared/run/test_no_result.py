@@ -48,11 +48,11 @@ def evaluate(tmp_path, endpoint, sandbox_choice):
         ([LOOK, LOOK, "Done."], ["compaction=hybrid", *SHORT], "was summarised"),  # it is masking's row again
     ],
 )
-def test_each_compaction_must_have_done_its_own_work(evaluate, capsys, turns, arguments, lacking):
-    causes = evaluate(turns, *arguments, "run_name=mine")
+def test_each_compaction_must_have_done_its_own_work(evaluate, capsys, tmp_path, turns, arguments, lacking):
+    causes = evaluate(turns, *arguments)
     last_line = capsys.readouterr().out.splitlines()[-1]
     assert list(causes) == (["compaction"] if lacking else [])
-    assert last_line.startswith(f"No result: No rollout of mine {lacking}." if lacking else " ")
+    assert last_line.startswith(f"No result: No rollout of {tmp_path.name}/run {lacking}." if lacking else " ")
 
 
 def test_a_finished_baseline_becomes_a_result_with_no_new_rollout(evaluate, endpoint, tmp_path):
@@ -72,7 +72,7 @@ def test_a_question_has_nothing_to_compact(endpoint, tmp_path):
 def trained(folder, reward, steps, **more):
     """A finished RL run of format version 1, with these rows of metrics."""
     stored = ROOT / "tests/stored/v1_interrupted/folders/autocompact_qwen30b/rl/config.yaml"
-    config = yaml.safe_load(stored.read_text()) | {"run_name": folder.name, "length_reward": {"_target_": reward}}
+    config = yaml.safe_load(stored.read_text()) | {"length_reward": {"_target_": reward}}
     for name in ("model", "after_accuracy"):
         (folder / name).mkdir(parents=True)
     (folder / "config.yaml").write_text(yaml.safe_dump(config | more))
@@ -85,19 +85,19 @@ def trained(folder, reward, steps, **more):
     ("reward", "steps", "said"),
     [
         ("LengthReward", [{}], None),
-        ("LengthReward", [{"grad_norm": None}, {"grad_norm": 0.0}], "No step of rl had a gradient"),
-        ("Mastery", [{}, {}], "The gate of rl never opened"),
-        ("Mastery", [{"phase": "accuracy", "gate_open": 0.5}, {"phase": "compression"}], "The gate of rl never"),
+        ("LengthReward", [{"grad_norm": None}, {"grad_norm": 0.0}], "No step of my/rl had a gradient"),
+        ("Mastery", [{}, {}], "The gate of my/rl never opened"),
+        ("Mastery", [{"phase": "accuracy", "gate_open": 0.5}, {"phase": "compression"}], "The gate of my/rl never"),
         ("Mastery", [{"phase": "accuracy"}], None),
-        ("Mastery", [{"gate_open": 0.5}], "The length penalty of rl never applied"),  # all were equally long
+        ("Mastery", [{"gate_open": 0.5}], "The length penalty of my/rl never applied"),  # all were equally long
         ("Mastery", [{}, {"gate_open": 0.5, "length_reward": -0.1}], None),
-        ("Dapo", [{"gate_open": 0.5}], "The length penalty of rl never applied"),
-        ("Truncation", [{}], "The length penalty of rl never applied"),
+        ("Dapo", [{"gate_open": 0.5}], "The length penalty of my/rl never applied"),
+        ("Truncation", [{}], "The length penalty of my/rl never applied"),
         ("Truncation", [{"status/output_limit": 0.5}], None),  # a question that is cut off has no reward to lose
     ],
 )
 def test_a_length_reward_must_have_applied_and_a_step_had_a_gradient(tmp_path, reward, steps, said):
-    sentences = no_result(trained(tmp_path / "rl", f"rl.length_reward.{reward}", steps))
+    sentences = no_result(trained(tmp_path / "my/rl", f"rl.length_reward.{reward}", steps))
     assert [sentence[: len(said or "")] for sentence in sentences] == ([said] if said else [])
 
 
@@ -108,7 +108,9 @@ def test_a_model_hands_its_causes_on(evaluate, tmp_path):
         second = trained(tmp_path / start, "rl.length_reward.LengthReward", [{}], model=model)
         assert set(find_causes(second)) == {"compaction", *causes}
     found = evaluate(["Done."], "compaction=none", f"model.path={tmp_path}/model/model")
-    assert found == {"length_reward": "The gate of first never opened: no group of rollouts was all right."}
+    assert found == {
+        "length_reward": f"The gate of {tmp_path.name}/first never opened: no group of rollouts was all right."
+    }
 
 
 def test_a_run_that_was_moved_to_where_its_model_lay_is_read(tmp_path):

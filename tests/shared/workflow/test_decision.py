@@ -203,7 +203,7 @@ def test_the_judges_work_on_a_lost_rollout_is_billed(go, endpoint):
 
 @pytest.mark.parametrize("kind", [Evaluate, Collect])
 def test_a_run_grown_from_4_to_8_repeats_equals_one_begun_with_8_for_half_the_calls(go, tmp_path, endpoint, kind):
-    more = ["judge=none"] if kind is Collect else []
+    more = ["judge=none"] if kind is Collect else ["must_compact=false"]  # or each summary would name its own folder
     whole = go("repeats=8", *more, kind=kind, name="whole")
     calls = len(endpoint.requests)
     go("repeats=4", *more, kind=kind)
