@@ -1,0 +1,5 @@
+defaults: [desk, _self_]
+
+scratch:
+  vocabulary: {_target_: shared.desk.eight_facts.vocabulary}
+  layers: 2

@@ -1,0 +1,9 @@
+_target_: shared.desk.eight_facts.EightFactLessons
+prompts: ${prompts}
+count: 12800
+seed: ${seed}
+noise: 0
+ramp: 0
+questions: 1
+repeated: 1
+summarised: 0
