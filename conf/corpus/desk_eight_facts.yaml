@@ -5,7 +5,7 @@ defaults:
   - _self_
 
 _target_: shared.desk.eight_facts.EightFactLessons
-count: 9600
+count: 8000
 seed: ${seed}
 noise: 50
 ramp: 0.5

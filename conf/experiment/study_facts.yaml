@@ -15,6 +15,9 @@ steps:
       - train.lr=4e-3
       - train.warmup_steps=10
       - train.schedule=cosine
+      - until.evaluate='+world=desk_eight_facts tasks.split=train tasks.seed=1000 tasks.count=200 compaction=none'
+      - until.pass_rate=0.99
+      - until.rounds=3
   memory_2:
     stage: memory
     overrides: [+world=desk_eight_facts_memory, network.slots=2]

@@ -25,8 +25,10 @@ train:
     warmup_steps: 10
   continue:
     batch_size: 32
-    epochs: 4
+    epochs: 12  # at most
     lr: 3.0e-3
+    min_gain: 0.05
+    patience: 3
 validation:
   every: 100
   max_tasks: 200
