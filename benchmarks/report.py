@@ -53,11 +53,11 @@ def build(folder: Path, count: int, steps: int) -> float:
 
 
 def open_page(file: Path) -> float:
-    """The seconds until the page is loaded and drawn: the median of five new tabs."""
+    """The seconds until the page is loaded and drawn: the median of three new tabs."""
     times = []
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        for _ in range(5):
+        for _ in range(3):
             page = browser.new_page(viewport={"width": 1440, "height": 900})
             started = time.monotonic()
             page.goto(file.as_uri())

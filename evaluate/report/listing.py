@@ -70,7 +70,7 @@ class Listing:
     @property
     def name(self) -> str:
         """The run's label, with its seed if other runs differ only in that."""
-        return f"{self.run.label}, seed {self.run.seed}" if self.run.seeded else self.run.label
+        return self.run.marked_label + (f", seed {self.run.seed}" if self.run.seeded else "")
 
     @cached_property
     def by_task(self) -> dict[str, list[Listed]]:

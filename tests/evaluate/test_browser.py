@@ -193,8 +193,7 @@ def test_a_pair_is_reached_from_the_first_page_and_is_aligned_where_it_parts(sit
     for image in page.locator("img:visible").all():
         image.scroll_into_view_if_needed()
         assert image.evaluate("async image => { await image.decode(); return image.naturalWidth }") > 100
-    page.locator("a[href='pages/2/index.html']").first.dispatch_event("click")
-    follow(page, page.get_by_role("link", name="Against Base"))
+    follow(page, page.get_by_role("link", name="The tasks on which they differ"))
     follow(page, page.get_by_role("link", name="long", exact=True))
     assert page.inner_text("#parted h2") == "They part at step 4"
     ours, theirs = page.locator("#parted .pair").first.locator("> div").all()

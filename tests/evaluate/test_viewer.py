@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from html import unescape
 
 import pytest
 from hypothesis import given
@@ -21,7 +22,9 @@ from shared.trajectory.record import (
     Compacted,
     Edit,
     Ending,
+    Frame,
     Grade,
+    Memory,
     Observation,
     Opening,
     Output,
@@ -242,6 +245,15 @@ def test_what_is_shown_as_dropped_is_what_left_the_context(steps):
         before, after = (str([m.text for m in build_context(events[:end])]) for end in (position, position + 1))
         left = [i for i in range(position) if f"<{i}>" in before and f"<{i}>" not in after]
         assert sorted(entry.position for entry in gone) == (left if isinstance(events[position], Compacted) else [])
+
+
+def test_a_memory_is_shown_in_its_frame(tmp_path):
+    trajectory = rollout("t", 1)
+    frame = Frame(before_summary="<a>", after_summary="<b>", before_memory="<c>", after_memory="<d>")
+    memory = Memory(name=trajectory.attach(b"slots"), slots=64, frame=frame, depths=[1])
+    trajectory.events.insert(3, Compacted(summary="notes", memory=memory, proactive=False))
+    pages = write_pages(tmp_path, stored(tmp_path / "run", "A", "set", [trajectory]).path)
+    assert "<a> notes <b><c> a memory of 64 soft tokens <d>" in unescape(words((pages / "1/1.html").read_text()))
 
 
 @given(st.text("ab \n"), st.text("ab \n"))
