@@ -19,6 +19,8 @@ from shared.workflow.composing import compose
 from shared.workflow.experiment import CONF, key_of, load_experiment
 from shared.workflow.layer import RuleLayer
 
+_EVERY_STAGES_KEYS = ("runs_dir", "seed", "logger")
+
 
 @dataclass(frozen=True)
 class ReplacedSetting:
@@ -182,7 +184,9 @@ def _split_scope(word: str) -> tuple[str, str]:
 
 
 def _keys_with(command: Command, offered: Iterable[str]) -> set[str]:
-    """The step's keys, with those that the offered choices of groups bring."""
+    """The step's keys, with those that the offered choices of groups bring. It may leave out what is not offered."""
+    if all(key_of(word) in _EVERY_STAGES_KEYS for word in offered):  # composing is most of the time that a plan takes
+        return set(_EVERY_STAGES_KEYS)
     keys = set(_settings(command.stage, command.arguments))
     groups = [word for word in offered if (CONF / key_of(word)).is_dir() and _takes(word, keys)]
     if not groups:
