@@ -28,7 +28,7 @@ _MODELS = ("model.path", "compaction.memory.path", "network.path")
 _ASKED = ("proactive",), "asked to compact"
 _SUMMARISED = ("compactions",), "was summarised"
 _EDITED = ("edits",), "had its context edited"
-_NEEDS = {
+_NEEDS: dict[str, list[tuple[tuple[str, ...], str]]] = {
     "none": [],
     "fixed": [_SUMMARISED],
     "auto": [_ASKED, _SUMMARISED],
