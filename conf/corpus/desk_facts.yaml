@@ -5,9 +5,10 @@ defaults:
   - _self_
 
 _target_: shared.desk.facts.FactLessons
-count: 6400
+count: 4000
 seed: ${seed}
-facts: [2, 5]
+facts: [3, 6]
+one_by_one: true
 noise: 60
 ramp: 0.7
 repeated: 0.3

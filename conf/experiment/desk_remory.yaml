@@ -37,9 +37,10 @@ steps:
       - train.reconstruct.lr=3e-3
       - train.reconstruct.warmup_steps=10
       - train.continue.batch_size=32
-      - train.continue.epochs=2
+      - train.continue.epochs=6  # the cap
+      - train.continue.min_gain=0.1
       - train.continue.lr=3e-3
-      - validation.every=200
+      - validation.every=50
       - validation.max_tasks=200
     inputs: {model.path: ./actor/model}
   evaluate_full:

@@ -1,6 +1,6 @@
 _target_: shared.desk.facts.FactLessons
 prompts: ${prompts}
-count: 12800
+count: 6400
 seed: ${seed}
 facts: [1, 4]
 noise: 0

@@ -134,6 +134,7 @@ class FactLessons(Source):
     ramp: float = Field(ge=0, le=1)  # the share of the lessons over which that grows from none
     repeated: float = Field(ge=0, le=1)  # the share that only repeat notes without noise
     summarised: float = Field(ge=0, le=1)  # of the others, the share that are compacted before the question
+    one_by_one: bool = False  # each fact is asked for by itself, as in a task. Otherwise one question asks for some
 
     def trajectories(self) -> list[Trajectory]:
         rng = random.Random(f"fact lessons {self.seed} {self.repeated}")
@@ -157,6 +158,11 @@ class FactLessons(Source):
             summary = f"{HEADING}\n{answer_of(notes.facts[:1])}"
             events += [Output(purpose="summary", request=self.prompts.summary_request, text=summary)]
             events += [Compacted(summary=summary, proactive=False)]
-        asked = rng.sample(notes.facts, rng.randint(1, len(notes.facts)))
-        events += [Output(text=turn_of("cat question")), Observation(text=question_of(asked))]
-        return [*events, Output(text=answer_of(asked))]
+        if self.one_by_one:
+            questions = [[fact] for fact in rng.sample(notes.facts, len(notes.facts))]
+        else:
+            questions = [rng.sample(notes.facts, rng.randint(1, len(notes.facts)))]
+        events.append(Output(text=turn_of("cat question")))
+        for asked in questions:
+            events += [Observation(text=question_of(asked)), Output(text=answer_of(asked))]
+        return events

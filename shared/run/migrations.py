@@ -45,6 +45,10 @@ def _to_version_2(stored: Fields) -> Fields:
         config["train"]["updates_per_batch"] = 1
     for histories in config.get("histories", {}).values():
         histories["min_tokens"] = 0
+    histories = [kind["source"] for kind in (config.get("histories") or {}).values()]
+    for source in (config.get("data"), config.get("passages"), *histories):
+        if isinstance(source, dict) and source.get("_target_", "").endswith(".FactLessons"):
+            source["one_by_one"] = False
     if config["stage"] == "sft":
         config["until"] = {"evaluate": None, "pass_rate": 0.95, "rounds": 1, "every": None, "from_step": 1}
     if config["stage"] == "memory":
@@ -131,7 +135,8 @@ _CHANGED_IN = {
         ],
         "desk_autocompact/base*": ["until.*"],
         "desk_mastery/base*": ["until.*"],
-        "desk_remory/actor*": ["until.*"],
+        "desk_remory/actor*": ["until.*", "data.*"],
+        "desk_remory/memory*": ["passages.*", "histories.*", "train.*", "validation.*"],
         "swe_compressor_qwen30b/collect*": ["tasks.limit", "tasks.sample"],
         "compactionrl_qwen30b/rl*": ["train.batch_size"],
         "*_qwen8b/rl*": ["curriculum", "train.steps", "asynchrony.max_staleness"],
