@@ -17,8 +17,9 @@ from multiprocessing import connection
 from multiprocessing.context import ForkServerProcess
 from pathlib import Path
 
-# None of them starts a thread or loads Ray, which reads a run's own settings as it loads.
-_LIBRARIES = ["hydra", "wandb", "transformers.modeling_utils", "transformers.models.auto.tokenization_auto"]
+# None of them starts a thread. Ray would read a run's own settings as it loads, and W&B make a temporary folder that
+# the first copy to end would remove.
+_LIBRARIES = ["hydra", "transformers.modeling_utils", "transformers.models.auto.tokenization_auto"]
 _LOCK = threading.Lock()  # starting one process reads the exit status of the others, which can be read only once
 
 

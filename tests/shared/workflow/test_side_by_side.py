@@ -25,7 +25,7 @@ def words(tmp_path, endpoint, sandbox_choice):
     (tmp_path / "experiment").mkdir()
     (tmp_path / "experiment/two.yaml").write_text(EXPERIMENT)
     policy = [word for word in endpoint.as_policy() if not word.startswith("policy.model=")]
-    here = f"--config-dir={tmp_path}", f"runs_dir={tmp_path}/runs", f"--report={tmp_path}/report", "logger=none"
+    here = f"--config-dir={tmp_path}", f"runs_dir={tmp_path}/runs", f"--report={tmp_path}/report"
     return "shared.workflow", "two", "--side-by-side", *here, *policy, sandbox_choice, "tasks=smoke", "tasks.limit=1"
 
 
