@@ -20,7 +20,8 @@ class Column:
     @property
     def noun(self) -> str:
         """The measure's name within a sentence."""
-        return self.heading.partition(",")[0].lower()
+        name = self.heading.partition(",")[0].lower()
+        return "joint score" if name == "joint" else name
 
     @property
     def is_percent(self) -> bool:

@@ -106,7 +106,7 @@ def _mark_phases(axes: Axes, run: ReportedRun) -> None:
     """Draw a named line before the first step of each phase."""
     for phase, step in run.phases.items():
         axes.axvline(step - 0.5, color=FAINT, linewidth=0.6, linestyle=":")
-        axes.text(step - 0.5, 0.02, phase, transform=axes.get_xaxis_transform(), rotation=90, color=FAINT, va="bottom")
+        axes.text(step - 0.5, 1.02, phase, transform=axes.get_xaxis_transform(), color=FAINT, fontsize=7)
 
 
 def _series(seeds: Sequence[ReportedRun], x: str, y: str) -> tuple[list[float], list[float]]:

@@ -96,7 +96,7 @@ def costs(benchmark: str, systems: Sequence[System], measures: Mapping[str, Meas
     axes.set(xlabel=column_of(cost).heading if is_size else f"Mean cost of a rollout, {unit}", ylabel=column.heading)
     fit_scale(axes, amounts)
     add_legend(figure, list(handles.values()), [system.marked_label for system in handles])
-    caption = f"{column.noun.capitalize()} against {column_of(cost).noun}, with 95% intervals."
+    caption = f"{column.noun.capitalize()} against {column_of(cost).noun}."
     if cost == "cost_usd":
         _name_prices(figure, systems)
     return Chart(f"{benchmark}: {score} against {cost}", caption, figure)

@@ -40,7 +40,7 @@ def about_contest(contest: Contest) -> list[str]:
 def about_one(system: System, measures: Mapping[str, Measure]) -> list[str]:
     """The score of a system that is compared with nothing. It is the first of the measures."""
     if not system.results:
-        return [f"No result for {system.label}.", *reasons([system])]
+        return [f"No result for {system.label}.", *_reasons([system])]
     name = next(iter(measures))
     column = column_of(name)
     score = column.cell(system.estimates(measures)[name])
@@ -53,19 +53,19 @@ def about_one(system: System, measures: Mapping[str, Measure]) -> list[str]:
     return [f"{start} has a {column.noun} of {score.text}{unit}{interval}, {size}."]
 
 
-def reasons(systems: Iterable[System]) -> list[str]:
+def _reasons(systems: Iterable[System]) -> list[str]:
     """Why runs of these systems are no result."""
     return list(dict.fromkeys(reason for system in systems for run in system.runs for reason in run.no_result))
 
 
 def _about_no_duel(contest: Contest) -> list[str]:
     anchor = contest.anchor
-    if not contest.of_a_method and anchor.results:
-        return [*about_one(anchor, contest.measures), *_about_the_absent(contest)]
-    if not contest.of_a_method:
-        others = _listed(system.label for system in contest.others)
-        return [f"No result for {others} against {anchor.label}.", *reasons([anchor, *contest.others])]
-    return [*about_one(anchor, contest.measures), *(_about_the_absent(contest) if anchor.results else ())]
+    if contest.of_a_method:
+        return [*about_one(anchor, contest.measures), *(_about_the_absent(contest) if anchor.results else ())]
+    others = _listed(system.label for system in contest.others)
+    if why := _reasons([anchor, *contest.others]):
+        return [f"No result for {others} against {anchor.label}.", *why]
+    return [f"{anchor.label} has no graded task in common with {others}, so nothing is compared."]
 
 
 def _about_score(contest: Contest) -> str:
@@ -180,7 +180,7 @@ def _about_the_absent(contest: Contest) -> Iterator[str]:
         if lost := len(system.runs) - len(system.results):
             where = f" in {lost} of {len(system.runs)} seeds" if system.results else ""
             yield f"No result for {system.label}{where}, which is left out."
-    yield from reasons([anchor, *contest.others])
+    yield from _reasons([anchor, *contest.others])
     met = [duel.other for duel in contest.duels]
     if unmet := [system.label for system in contest.others if system.results and system not in met]:
         yield f"Not compared, for want of graded tasks under the same seed: {_listed(unmet)}."
