@@ -1,5 +1,6 @@
 """Single-turn questions whose final answer math-verify compares with a reference."""
 
+import re
 import sys
 
 from pydantic import Field, PositiveFloat
@@ -16,9 +17,13 @@ from shared.tasks.prompts import read_prompt
 from shared.tasks.single_turn import SingleTurnTask, SingleTurnTasks
 from shared.trajectory.record import Grade
 
+_WHOLE_NUMBER = re.compile(r"0|[1-9][0-9]{0,8}")
+
 
 async def is_equivalent(reference: str, answers: Answers, seconds: float) -> bool | None:
     """Whether a reply's final answers amount to the reference. None if the check ran out of time."""
+    if len(answers) == 1 and _WHOLE_NUMBER.fullmatch(reference) and _WHOLE_NUMBER.fullmatch(answers[0]):
+        return answers[0] == reference  # as math-verify would say, whose workers take seconds to start
     try:
         verdict = await workers.ask(sys.executable, "equivalence.py", reference, answers, seconds)
     except TimeoutError:

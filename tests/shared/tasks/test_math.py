@@ -1,12 +1,15 @@
 import asyncio
 import re
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import pytest
 
 from rl.length_reward import Truncation
 from shared.agent.loop import run_rollout
 from shared.run.results import Result
+from shared.tasks.checkers import workers
 from shared.tasks.math import MathTask, MathTasks, is_equivalent
 from shared.trajectory.cost import Pricing
 from shared.trajectory.record import Output
@@ -191,7 +194,7 @@ def test_it_works_off_the_main_thread():
 def test_checks_that_hang_do_not_starve_the_rest():
     async def go():
         hanging = [is_equivalent("1", ("9^{9^{9^{9}}}",), 0.5) for _ in range(2)]
-        return await asyncio.gather(*hanging, *(is_equivalent(str(n), (str(n),), 10) for n in range(50)))
+        return await asyncio.gather(*hanging, *(is_equivalent(str(n), (f"{n}.0",), 10) for n in range(50)))
 
     assert asyncio.run(go()) == [None] * 2 + [True] * 50
 
@@ -219,3 +222,14 @@ def test_each_public_answer_is_right_and_one_more_is_wrong(public_data, name, pr
 
     assert asyncio.run(passed(tasks, str)) == [1] * count and len(whole) > count / 2
     assert asyncio.run(passed(whole, lambda right: int(right.replace(",", "")) + 1)) == [0] * len(whole)
+
+
+def test_two_whole_numbers_get_the_verdict_that_math_verify_would_give():
+    numbers = "0", "1", "7", "70", "100", "700", "999999998", "999999999"
+
+    async def verdicts(reference, answer):
+        theirs = await workers.ask(sys.executable, "equivalence.py", reference, (answer,), 10)
+        return await is_equivalent(reference, (answer,), 10), theirs
+
+    for reference, answer in product(numbers, numbers):
+        assert asyncio.run(verdicts(reference, answer)) == (reference == answer,) * 2
