@@ -19,12 +19,13 @@ def inner_stage(name: str, arguments: Sequence[str]) -> tuple[Stage, dict[str, A
 
 
 def run_inner(name: str, arguments: Sequence[str]) -> None:
-    """Run that stage, and give back the memory of any model that it loaded."""
+    """Run that stage, and give back any memory that it took on a GPU."""
     stage, settings = inner_stage(name, arguments)
     if "concurrency" in settings:
         make_room_for(settings["concurrency"], sandboxes="sandbox" in settings)
     launch(stage, settings, inputs=[], is_inner=True)
     del stage
-    gc.collect()
-    if torch := sys.modules.get("torch"):
+    torch = sys.modules.get("torch")
+    if torch and torch.cuda.is_initialized():
+        gc.collect()
         torch.cuda.empty_cache()
