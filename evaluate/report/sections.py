@@ -15,7 +15,7 @@ from evaluate.report.first_actions import first_actions
 from evaluate.report.naming import without_seed
 from evaluate.report.pages import pair_page
 from evaluate.report.runs import ReportedRun
-from evaluate.report.sentences import about_contest, about_one
+from evaluate.report.sentences import about_contest, about_one, about_the_absent
 from evaluate.report.systems import MOST_SUBSETS
 from evaluate.report.table import Table
 from evaluate.report.training import training
@@ -68,7 +68,7 @@ def of_benchmark(benchmark: Benchmark, papers: Sequence[Published], budgets: Seq
     contests = [contest for contest in benchmark.contests if contest.duels]
     notes = list(dict.fromkeys([*benchmark.whole.caveats(), *benchmark.cautions()]))
     by_seed = [(each, _tables_of(each, papers, budgets)) for each in benchmark.comparisons]
-    head_to_head = [contest.table() for contest in contests]
+    head_to_head = [_head_to_head(contest, notes) for contest in contests]
     head_to_head += [contest.table_of_seeds() for contest in contests if contest.has_seeds]
     folds = [Fold("Head to head", head_to_head)]
     if benchmark.is_seeded:
@@ -79,7 +79,7 @@ def of_benchmark(benchmark: Benchmark, papers: Sequence[Published], budgets: Seq
     else:
         main, *others = by_seed[0][1]
         folds += [Fold("Every run, and its trajectories", [main], is_open=not contests), Fold("More measures", others)]
-    folds.append(Fold("By subset", _by_subset(benchmark, contests)))
+    folds.append(Fold("By subset", _by_subset(benchmark, contests, notes)))
     if benchmark.is_seeded:
         folds += [Fold(f"Seed {each.runs[0].seed}, and its trajectories", tables) for each, tables in by_seed]
     findings = [_finding(contest) for contest in benchmark.contests]
@@ -95,6 +95,13 @@ def _finding(contest: Contest) -> Finding:
     return Finding(about_contest(contest), charts, pair_page(*contest.lead.runs[0]) if contest.duels else "")
 
 
+def _head_to_head(contest: Contest, notes: Sequence[str]) -> Table:
+    """With all its cautions, since its file may be read without the page."""
+    table = contest.table()
+    table.notes = list(dict.fromkeys([*table.notes, *about_the_absent(contest), *notes]))
+    return table
+
+
 def _tables_of(comparison: Comparison, papers: Sequence[Published], budgets: Sequence[float]) -> list[Table]:
     """The main one first."""
     tables = [
@@ -107,7 +114,7 @@ def _tables_of(comparison: Comparison, papers: Sequence[Published], budgets: Seq
     return _present([*tables, comparison.subsets() if comparison.runs[0].seeded else None])
 
 
-def _by_subset(benchmark: Benchmark, contests: Sequence[Contest]) -> list[Table]:
+def _by_subset(benchmark: Benchmark, contests: Sequence[Contest], notes: Sequence[str]) -> list[Table]:
     """Every system on each subset, and if those are few, the main tables again for each."""
     names = benchmark.subsets
     if not names:
@@ -115,7 +122,7 @@ def _by_subset(benchmark: Benchmark, contests: Sequence[Contest]) -> list[Table]
     tables = [benchmark.seeds.by_subset(names) if benchmark.is_seeded else benchmark.comparisons[0].subsets()]
     for name in names if len(names) <= MOST_SUBSETS else ():
         narrowed = [replace(contest, within=name) for contest in contests]
-        tables += [contest.table() for contest in narrowed if contest.duels]
+        tables += [_head_to_head(contest, notes) for contest in narrowed if contest.duels]
         if benchmark.is_seeded:
             tables.append(benchmark.seeds.table(within=name))
     return _present(tables)

@@ -31,7 +31,7 @@ def about_contest(contest: Contest) -> list[str]:
     going = [system.label for system in (contest.anchor, *contest.others) if not system.has_ended]
     if going:
         sentence = f"So far: {sentence}"
-    rest = [*_grounds(duel), *_about_the_rest(contest), *_about_margins(duel), *_about_the_absent(contest)]
+    rest = [*_grounds(duel), *_about_the_rest(contest), *_about_margins(duel), *about_the_absent(contest)]
     if going:
         rest.append(f"Not finished: {_listed(going)}. Short rollouts end first, so this may change.")
     return [sentence, *rest]
@@ -61,7 +61,7 @@ def _reasons(systems: Iterable[System]) -> list[str]:
 def _about_no_duel(contest: Contest) -> list[str]:
     anchor = contest.anchor
     if contest.of_a_method:
-        return [*about_one(anchor, contest.measures), *(_about_the_absent(contest) if anchor.results else ())]
+        return [*about_one(anchor, contest.measures), *(about_the_absent(contest) if anchor.results else ())]
     others = _listed(system.label for system in contest.others)
     if why := _reasons([anchor, *contest.others]):
         return [f"No result for {others} against {anchor.label}.", *why]
@@ -173,7 +173,7 @@ def _outcomes(contest: Contest, duels: Sequence[Duel], start: str) -> Iterator[s
         yield f"{start} {', and '.join(parts)}."
 
 
-def _about_the_absent(contest: Contest) -> Iterator[str]:
+def about_the_absent(contest: Contest) -> Iterator[str]:
     """What should have been compared and was not, since leaving it out may flatter a method."""
     anchor = contest.anchor
     for system in (anchor, *contest.others):

@@ -194,7 +194,8 @@ def test_a_run_that_is_no_result_wins_nothing(row, said, tmp_path):
     RunFolder(tmp_path / "runs/seed-2/Ours").write_summary(never)
     headline, grounds = said()
     assert headline.startswith("In the 2 seeds with a result, Ours beats Base in pass rate by 56.7 points")
-    assert "No result for Ours in 1 of 3 seeds" in grounds
+    table = (tmp_path / "report/tables/set-ours-against-the-others.md").read_text()
+    assert all("No result for Ours in 1 of 3 seeds" in text for text in (grounds, table))
     for seed in range(2):
         RunFolder(tmp_path / f"runs/seed-{seed}/Ours").write_summary(never)
     assert said() == ["No result for Ours.", "It never compacted."]
