@@ -188,7 +188,7 @@ def test_a_memory_meets_its_window_and_a_handful_with_no_compaction_stops_nothin
     assert [row["longest_row"] == 200 for row in rows] == [False, False, False, True]
     assert list(forecast["not_tried"]) == ["mine/short_branch"] and "long_branch" in forecast["steps"]
     parts = {part["name"]: part["how"] for part in forecast["steps"]["memory"]["parts"]}
-    assert parts["updates to reconstruct"].startswith("199, each")  # 12,800 passages less 100, in batches of 64
+    assert parts["updates to reconstruct"].startswith("99, each")  # 6,400 passages less 100, in batches of 64
 
 
 def test_a_restart_deletes_the_models_and_loses_no_file_of_the_users(tmp_path):
