@@ -34,12 +34,13 @@ class Mastery(LengthReward):
 
     # Tokens from a group's median length to its longest. With no more than this, there is no penalty.
     min_spread: NonNegativeFloat = 0
+    always_open: bool = False  # a control: the right rollouts of every group get the penalty, mastered or not
 
     def penalties(self, group: Group) -> list[float]:
         """A lost rollout has not passed, so it keeps the gate shut."""
         correct = [result.passed for result in group]
         lengths = [result.output_tokens for result in group]
-        return length_rewards(correct, lengths, self.min_spread)
+        return length_rewards(correct, lengths, self.min_spread, self.always_open)
 
 
 class Dapo(LengthReward):

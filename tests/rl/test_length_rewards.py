@@ -45,6 +45,14 @@ def test_one_wrong_rollout_shuts_the_gate_for_all(lengths, data):
     assert length_rewards([i not in wrong for i in range(len(lengths))], lengths) == [0] * len(lengths)
 
 
+@given(st.lists(st.tuples(st.booleans(), st.integers(0, 40_000)), max_size=16))
+def test_a_gate_that_is_always_open_treats_the_right_rollouts_as_a_mastered_group(rollouts):
+    correct, lengths = [right for right, _ in rollouts], [length for _, length in rollouts]
+    of_right = [length for right, length in rollouts if right]
+    expected = iter(length_rewards([True] * len(of_right), of_right))
+    assert length_rewards(correct, lengths, always_open=True) == [next(expected) if right else 0 for right in correct]
+
+
 @given(st.integers(0, 40_000), st.integers(0, 16))
 def test_equal_lengths_are_finite_and_unpunished(length, count):
     rewards = length_rewards([True] * count, [length] * count)
@@ -60,11 +68,13 @@ def test_the_even_median_the_minimum_spread_and_other_containers():
         length_rewards([True, True], [1])
 
 
-def test_a_lost_rollout_keeps_the_gate_shut():
+def test_a_lost_rollout_keeps_the_gate_shut_unless_it_is_always_open():
     group = [result(1, 10), result(1, 20), result(1, 40)]
     gate = configured("length_reward=mastery")
     assert gate.rewards(group) == [1, 1, 0]
     assert gate.rewards([*group, result(None, 5, "infrastructure_error")]) == [1, 1, 1, None]
+    control = configured("length_reward=mastery", "length_reward.always_open=true")
+    assert control.rewards([*group, result(None, 5, "infrastructure_error"), result(0, 90)]) == [1, 1, 0, None, 0]
 
 
 def test_an_agents_length_is_all_its_outputs_and_it_counts_once(sandboxes):
