@@ -14,6 +14,7 @@ _UPDATES = [
     ["importance_capped", "outside_clip"],
     ["critic_loss", "critic_grad_norm"],
     ["positions_saved"],
+    ["batch_tokens"],
     ["longest_row", "largest_pass"],
 ]
 _HEALTH = [["infrastructure_errors"], ["cut_off"], ["staleness"], ["val/check"], _TIME]
@@ -27,7 +28,7 @@ CURVES = {
             ["compacted", "edited"],
             ["peak_context"],
             ["summary_lacks_state", "summary_lacks_next_action"],
-            ["failed_summaries"],
+            ["failed_summaries", "stuck_compacting"],
         ],
         "Cost": [["cost_usd", "val/cost_usd"], ["cached_tokens", "cache_write_tokens"]],
         "Tools": [["repeated_outputs"], ["tool_errors"]],

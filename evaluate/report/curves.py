@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from statistics import fmean
+from typing import Any
 
 from matplotlib import ticker
 from matplotlib.artist import Artist
@@ -103,10 +105,16 @@ def _label_steps(axes: Axes, metric: str) -> None:
 
 
 def _mark_phases(axes: Axes, run: ReportedRun) -> None:
-    """Draw a named line before the first step of each phase."""
-    for phase, step in run.phases.items():
-        axes.axvline(step - 0.5, color=FAINT, linewidth=0.6, linestyle=":")
-        axes.text(step - 0.5, 1.02, phase, transform=axes.get_xaxis_transform(), color=FAINT, fontsize=7)
+    """Name the phases beside the lines that part them. The first may be short, so its name ends at its line."""
+    phases = sorted(run.phases, key=run.phases.__getitem__)
+    above: dict[str, Any] = {"xycoords": ("data", "axes fraction"), "textcoords": "offset points"}
+    above |= {"color": FAINT, "fontsize": 7}
+    for before, phase in pairwise(phases):
+        x = run.phases[phase] - 0.5
+        axes.axvline(x, color=FAINT, linewidth=0.6, linestyle=":")
+        axes.annotate(phase, (x, 1), (3, 2), **above)
+        if before == phases[0]:
+            axes.annotate(before, (x, 1), (-3, 2), ha="right", **above)
 
 
 def _series(seeds: Sequence[ReportedRun], x: str, y: str) -> tuple[list[float], list[float]]:
