@@ -14,7 +14,7 @@ from tests.helpers import ROOT, read_lines
 from tests.manual import commands_of, defines, files_of, prose_of, write_files
 from tests.soak.watching import lines
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 EXTENDING = ROOT / "docs/extending.md"
 STORED_EXTENDING = ROOT / "tests/stored/v1_manual/extending.md"
 LINK = re.compile(r"\]\((?!http)([^)#]*)#?([^)]*)\)")
