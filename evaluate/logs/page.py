@@ -66,8 +66,10 @@ class LogsPage:
 
     @cached_property
     def measure(self) -> str:
-        """What replays are compared by."""
-        return "cost_usd" if self.totals.with_prices.replayed(AS_LOGGED)["cost_usd"] else "input_tokens"
+        """What replays are compared by: dollars, unless that would leave out most of what the models read."""
+        priced = self.totals.with_prices
+        is_most = 2 * priced.recorded["input_tokens"] >= self.totals.recorded["input_tokens"]
+        return "cost_usd" if is_most and priced.replayed(AS_LOGGED)["cost_usd"] else "input_tokens"
 
     @property
     def compared(self) -> LogTotals:

@@ -239,6 +239,15 @@ def test_a_model_with_no_price_shows_tokens_until_it_is_given_one(tmp_path):
     assert "at other prices" in words_of(tmp_path / "out")
 
 
+def test_one_small_log_with_a_price_does_not_speak_for_a_large_one_without(tmp_path):
+    logs = (
+        write_lines(tmp_path / "a.jsonl", session("a", 40, model="mine")),
+        write_lines(tmp_path / "b.jsonl", session("b", 2)),
+    )
+    run_here(Logs, tmp_path / "out", f"logs=[{logs[0]},{logs[1]}]")
+    assert "The same turns read" in words_of(tmp_path / "out")
+
+
 @pytest.mark.parametrize(("name", "said"), [("absent", "There is no"), (".", "No conversation"), ("a.txt", "No conv")])
 def test_no_logs_is_one_error(name, said, tmp_path):
     (tmp_path / "a.txt").write_text("Notes.")
