@@ -1,0 +1,2 @@
+_target_: shared.desk.random_trigger.RandomTrigger
+chance: 0.14  # about two summaries a task in the world of staged files

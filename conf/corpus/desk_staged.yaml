@@ -1,0 +1,15 @@
+# @package data
+# What the base model of the world of staged files is taught.
+defaults:
+  - /prompts@prompts: desk
+  - _self_
+
+_target_: shared.desk.staged_script.StagedLessons
+count: 6000
+seed: ${seed}
+ramp: 0.8
+drilled: 0.9
+summarised: 0.15
+called: 0.05
+masked: 0.2
+keep_results: [2, 5]

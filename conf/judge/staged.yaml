@@ -1,0 +1,1 @@
+_target_: shared.desk.staged_script.StagedJudge

@@ -1,0 +1,4 @@
+defaults: [desk, _self_]
+
+scratch:
+  vocabulary: {_target_: shared.desk.staged.vocabulary}
