@@ -20,19 +20,19 @@ steps:
       - until.rounds=3
   memory_2:
     stage: memory
-    overrides: [+world=desk_eight_facts_memory, network.slots=2]
+    overrides: [+world=desk_eight_facts_memory, network.slots=2, train.continue.lr=3e-3]
     inputs: &actor {model.path: ./actor/model}
   memory_4:
     stage: memory
-    overrides: [+world=desk_eight_facts_memory, network.slots=4]
+    overrides: [+world=desk_eight_facts_memory, network.slots=4, train.continue.lr=3e-3]
     inputs: *actor
   memory_2_direct:
     stage: memory
-    overrides: [+world=desk_eight_facts_memory, network.slots=2, "phases=[prepare,continue]"]
+    overrides: [+world=desk_eight_facts_memory, network.slots=2, train.continue.lr=3e-3, "phases=[prepare,continue]"]
     inputs: *actor
   memory_4_direct:
     stage: memory
-    overrides: [+world=desk_eight_facts_memory, network.slots=4, "phases=[prepare,continue]"]
+    overrides: [+world=desk_eight_facts_memory, network.slots=4, train.continue.lr=3e-3, "phases=[prepare,continue]"]
     inputs: *actor
 
   full:

@@ -26,9 +26,8 @@ train:
   continue:
     batch_size: 32
     epochs: 12  # at most
-    lr: 3.0e-3
     min_gain: 0.05
-    patience: 3
+    patience: 6  # the loss falls in stairs
 validation:
   every: 100
   max_tasks: 200
