@@ -118,8 +118,10 @@ def failure_of(steps: Sequence[PlannedStep], states: dict[str, JobState]) -> Exc
     if not failed:
         return None
     lines = [f"{len(failed)} of {len(steps)} steps failed. The same command resumes."]
-    for name, state in failed.items():
-        lines += [f"- {name}", textwrap.indent(state.words, "    ")]
+    for step in steps:
+        if step.name in failed:
+            lines.append(f"- {step.name}, whose output is in {step.folder.path}.log")
+            lines.append(textwrap.indent(failed[step.name].words, "    "))
     if left := [step.name for step in steps if step.name not in states]:
         lines.append(f"These rest on a failed step, so they were not run and have no result: {', '.join(left)}.")
     kind = UserError if all(state.status == 2 for state in failed.values()) else InfrastructureError
