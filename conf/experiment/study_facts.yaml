@@ -59,7 +59,7 @@ steps:
     label: Summary + 2 slots
     role: method
     against: [Summary + 2 facts, Summary + another's 2 slots, "Summary + 2 slots, no reconstruction", Summary, Full history]
-    margins: {pass_rate: 0.05, positions: null}
+    margins: {pass_rate: 0.05, positions: 0.01}
     overrides: [+world=desk_eight_facts, compaction=remory, compaction.threshold=48, compaction.keep_turns=0]
     inputs: {<<: *actor, compaction.memory.path: ./memory_2/model}
   borrowed_2:
@@ -86,7 +86,7 @@ steps:
     label: Summary + 4 slots
     role: method
     against: [Summary + 4 facts, Summary + another's 4 slots, "Summary + 4 slots, no reconstruction", Summary, Full history]
-    margins: {pass_rate: 0.05, positions: null}
+    margins: {pass_rate: 0.05, positions: 0.01}
     overrides: [+world=desk_eight_facts, compaction=remory, compaction.threshold=48, compaction.keep_turns=0]
     inputs: {<<: *actor, compaction.memory.path: ./memory_4/model}
   borrowed_4:
