@@ -5,7 +5,7 @@ defaults:
   - _self_
 
 _target_: shared.desk.facts.FactLessons
-count: 4000
+count: 5200
 seed: ${seed}
 facts: [3, 6]
 one_by_one: true
