@@ -1,4 +1,4 @@
-description: The mastery gate against tuned rivals, on easy sums that are mastered and hard ones that are not.
+description: The mastery gate against its rivals, on easy sums that are mastered and hard ones that are not.
 caveat: >-
   Padding and guessing were planted in the base, and its training was stopped before it had learned the hard sums.
   Every row may draw as many rollouts, validation included.
@@ -29,7 +29,7 @@ steps:
     inputs: {model.path: ./base/model}
   gate_rl:
     stage: rl
-    overrides: [+world=desk_hard_sums_phases, "curriculum.steps={accuracy:8,compression:32,recovery:8}"]
+    overrides: [+world=desk_hard_sums_phases, "curriculum.steps={accuracy:16,compression:24,recovery:8}"]
     inputs: {model.path: ./base/model}
   gate:
     stage: evaluate
