@@ -5,10 +5,11 @@ defaults:
   - _self_
 
 _target_: shared.desk.staged_script.StagedLessons
-count: 6000
+drills: 3200
+count: 4500
 seed: ${seed}
-ramp: 0.8
-drilled: 0.9
+ramp: 0.35
+drilled: 0.3
 summarised: 0.15
 called: 0.05
 masked: 0.2

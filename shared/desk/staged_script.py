@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Self
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from shared.agent.compaction import calls_compact
 from shared.agent.prompts import Prompts
@@ -102,11 +102,12 @@ class StagedLessons(Source):
     """
 
     prompts: Prompts
-    count: PositiveInt
+    drills: NonNegativeInt  # of the lookup alone. They come first, with tables that grow from one fact
+    count: PositiveInt  # of the other lessons
     seed: int
     sizes: StageSizes = StageSizes()
-    ramp: float = Field(gt=0, le=1)  # the share of the lessons over which the tables and the noise grow
-    drilled: float = Field(ge=0, le=1)  # the chance that the first lesson only drills the lookup. It falls to none
+    ramp: float = Field(gt=0, le=1)  # the share of those over which the noise grows from none
+    drilled: float = Field(ge=0, le=1)  # the chance of another drill after one. It falls as the noise grows
     summarised: float = Field(ge=0, le=1)  # after each file, the chance that a summary is asked for
     called: float = Field(ge=0, le=1)  # the same for a call to compact(), where it is offered. Half are ignored
     masked: float = Field(ge=0, le=1)  # the same for hiding old results
@@ -114,18 +115,15 @@ class StagedLessons(Source):
 
     def trajectories(self) -> list[Trajectory]:
         rng = random.Random(f"staged lessons {self.seed}")
-        lessons = []
+        lessons = [_drill(1 + FACTS * i // self.drills, rng) for i in range(self.drills)]
         for i in range(self.count):
             grown = grown_share(i, self.ramp * self.count)
             noise = tuple(int(words * grown) for words in self.sizes.noise)
-            facts = min(1 + int(1.25 * FACTS * i / (self.ramp * self.count)), FACTS)
+            files = self.sizes.model_copy(update={"noise": noise}).draw(rng, "train")
+            lessons.append(self._play(files, rng.choice(["whole", "summaries", "calls", "masking"]), rng))
             if rng.random() < self.drilled * (1 - grown):
-                events = _drill(facts, rng)
-            else:
-                files = self.sizes.model_copy(update={"noise": noise}).draw(rng, "train", facts)
-                events = self._play(files, rng.choice(["whole", "summaries", "calls", "masking"]), rng)
-            lessons.append(Trajectory(task_id=f"lesson-{i}", problem=f"lesson-{i}", events=events))
-        return lessons
+                lessons.append(_drill(FACTS, rng))
+        return [Trajectory(task_id=f"lesson-{i}", problem=f"lesson-{i}", events=each) for i, each in enumerate(lessons)]
 
     def _play(self, files: StagedFiles, kind: str, rng: random.Random) -> list[Event]:
         """The events of one lesson."""

@@ -129,7 +129,7 @@ def test_a_table_has_one_split_whatever_its_noise():
 
 @pytest.mark.slow
 def test_lessons_are_right_hold_every_kind_of_context_and_no_unknown_word():
-    base = typed(Sft, "model=desk_staged", "corpus=desk_staged", "data.count=200")
+    base = typed(Sft, "model=desk_staged", "corpus=desk_staged", "data.count=150", "data.drills=12")
     lessons, renderer = base.data.trajectories(), base.model.renderer
     taught = {token for lesson in lessons for segment in segments(lesson, renderer) for token in segment.ids}
     words = set(renderer.tokenizer.convert_ids_to_tokens(list(taught)))
