@@ -18,6 +18,7 @@ def rows_at(batch: TensorDict, rows: Sequence[int]) -> TensorDict:
         offsets = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
         shifts = (starts - offsets[:-1]).repeat_interleave(lengths)
         values = column.values()[torch.arange(len(shifts), device=shifts.device) + shifts]
-        sizes = {"min_seqlen": int(lengths.min()), "max_seqlen": int(lengths.max())}
-        chosen[name] = torch.nested.nested_tensor_from_jagged(values, offsets, **sizes)
+        chosen[name] = torch.nested.nested_tensor_from_jagged(
+            values, offsets, min_seqlen=int(lengths.min()), max_seqlen=int(lengths.max())
+        )
     return chosen
