@@ -1,5 +1,7 @@
 """Every shipped experiment, with each step's model stood in for by the record that its training would leave."""
 
+import re
+
 import pytest
 
 from evaluate.stage import Evaluate
@@ -19,7 +21,7 @@ EXPERIMENTS = sorted(file.stem for file in CONF.glob("experiment/*.yaml"))
 
 
 def steps_that_train_or_take_a_model(is_generated):
-    names = [name for name in EXPERIMENTS if name.startswith(("desk", "smoke")) == is_generated]
+    names = [name for name in EXPERIMENTS if bool(re.search("^(desk|smoke|study)|_tuning$", name)) == is_generated]
     commands = _in_order({command.name: command for name in names for command in _bare_commands(name, None)})
     return [command for command in commands if command.inputs or not command.stage.startswith("evaluate")]
 
