@@ -38,7 +38,7 @@ def listed(*paths):
 def sft(tiny_model, tmp_path, monkeypatch):
     """Runs the stage up to its training, and keeps the rows that it would train on."""
 
-    def train(self, training, validation, export, folder, log):
+    def train(self, training, validation, export, check, folder, log):
         start.training, start.validation = training, validation
         folder.holds_work()
         return {}
@@ -153,7 +153,7 @@ def test_a_dry_run_names_a_source_that_is_missing(tmp_path, capsys):
 
 
 def test_the_exported_model_lists_the_tasks_of_every_source(tiny_model, tmp_path, monkeypatch):
-    def train(self, training, validation, export, folder, log):
+    def train(self, training, validation, export, check, folder, log):
         (folder.path / "model").mkdir()
         export(folder.path, folder.path / "model")
         return {}
