@@ -221,7 +221,7 @@ def test_only_added_rows_are_run_and_growth_that_breaks_off_is_not_finished(go, 
         go()
     assert not RunFolder(tmp_path / "run").finished
     endpoint.answer, endpoint.requests = by_seed, []
-    assert go() == go(name="whole") and len(endpoint.requests) == 2 + 6
+    assert go("must_compact=false") == go("must_compact=false", name="whole") and len(endpoint.requests) == 2 + 6
 
 
 def test_other_filters_choose_again_with_no_call(go, tmp_path, endpoint):
