@@ -131,7 +131,7 @@ reproduce-%: install $$(call environments,$$(call chosen,$$*))
 	@$(REPRODUCE) $(call chosen,$*) --report=$(RUNS)/$(SCALE)_$*_report runs_dir=$(RUNS) $(OPTIONS)
 
 # make study[-WORLD] [SEEDS='0 1 2'] [JOBS=2]. So many seeds run side by side, on one thread each.
-# `make study` is of the demo's worlds. The others are in docs/results.md, and have five seeds.
+# `make study` is of the demo's worlds. The others are in docs/studies, and have five seeds.
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 STUDY := study
 IN_STUDY = $(if $(filter study,$(STUDY)),$(desk_autocompact) $(desk_mastery) $(desk_remory) desk_combined,$(STUDY))
