@@ -16,10 +16,21 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from shared.agent.prompts import Prompts
 from shared.desk import facts
-from shared.desk.facts import KEYS, PROMPT, FactTask, Notes, answer_of, draw_notes, question_of, repetition_of
-from shared.desk.world import HEADING, Split, grown_share, turn_of
+from shared.desk.facts import (
+    KEYS,
+    PROMPT,
+    FactTask,
+    Notes,
+    answer_of,
+    draw_notes,
+    question_of,
+    reading_of,
+    repetition_of,
+    summarising_of,
+)
+from shared.desk.world import Split, grown_share, turn_of
 from shared.tasks.base import Task, TaskSet
-from shared.trajectory.record import Compacted, Event, Observation, Opening, Output, Trajectory
+from shared.trajectory.record import Event, Observation, Output, Trajectory
 from shared.trajectory.source import Source
 
 _REQUESTS = {2: "keep-2", 4: "keep-4", 6: "keep-6"}  # for a summary, by how many facts it keeps
@@ -86,13 +97,10 @@ class EightFactLessons(Source):
 
     def _play(self, notes: Notes, rng: random.Random) -> list[Event]:
         """The events of one lesson. It also asks for facts that its summary lacks, so the actor learns to guess."""
-        events: list[Event] = [Opening(system=self.prompts.system, task=PROMPT, tools=("bash",))]
-        events += [Output(text=turn_of("cat notes")), Observation(text=notes.text)]
+        events = reading_of(notes, self.prompts)
         if rng.random() < self.summarised:
             kept, request = rng.choice(list(_REQUESTS.items()))
-            summary = f"{HEADING}\n{answer_of(sorted(notes.facts)[:kept])}"
-            events += [Output(purpose="summary", request=request, text=summary)]
-            events += [Compacted(summary=summary, proactive=False)]
+            events += summarising_of(sorted(notes.facts)[:kept], request)
         events.append(Output(text=turn_of("cat question")))
         for fact in rng.sample(notes.facts, self.questions):
             events += [Observation(text=question_of([fact])), Output(text=answer_of([fact]))]

@@ -79,6 +79,18 @@ def repetition_of(text: str) -> list[Event]:
     return [Opening(system="", task=text), Observation(text=_REPEAT), Output(text=text)]
 
 
+def reading_of(notes: Notes, prompts: Prompts) -> list[Event]:
+    """The events with which a lesson opens and reads its notes."""
+    opening = Opening(system=prompts.system, task=PROMPT, tools=("bash",))
+    return [opening, Output(text=turn_of("cat notes")), Observation(text=notes.text)]
+
+
+def summarising_of(facts: Sequence[str], request: str) -> list[Event]:
+    """The events of a compaction whose summary keeps these facts."""
+    summary = f"{HEADING}\n{answer_of(facts)}"
+    return [Output(purpose="summary", request=request, text=summary), Compacted(summary=summary, proactive=False)]
+
+
 class FactTask(Task):
     """A task of reading the notes, then the question, and then saying the fact that it asks for."""
 
@@ -152,12 +164,9 @@ class FactLessons(Source):
 
     def _play(self, notes: Notes, rng: random.Random) -> list[Event]:
         """The events of one lesson. It may ask for several facts, which teaches more in a step."""
-        events: list[Event] = [Opening(system=self.prompts.system, task=PROMPT, tools=("bash",))]
-        events += [Output(text=turn_of("cat notes")), Observation(text=notes.text)]
+        events = reading_of(notes, self.prompts)
         if rng.random() < self.summarised:
-            summary = f"{HEADING}\n{answer_of(notes.facts[:1])}"
-            events += [Output(purpose="summary", request=self.prompts.summary_request, text=summary)]
-            events += [Compacted(summary=summary, proactive=False)]
+            events += summarising_of(notes.facts[:1], self.prompts.summary_request)
         if self.one_by_one:
             questions = [[fact] for fact in rng.sample(notes.facts, len(notes.facts))]
         else:
