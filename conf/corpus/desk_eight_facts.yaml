@@ -5,10 +5,10 @@ defaults:
   - _self_
 
 _target_: shared.desk.eight_facts.EightFactLessons
-count: 8000
+count: 14400
 seed: ${seed}
 noise: 50
 ramp: 0.5
 questions: 8
-repeated: 0.3
+repeated: 0.6
 summarised: 0.3
