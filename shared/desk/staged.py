@@ -19,7 +19,7 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from shared.desk.tasks import write_files
+from shared.desk.tasks import read_answer, write_files
 from shared.desk.world import COMPACT, DONE, END, FILES, HEADING, NOISE, VALUES, Split, split_of, turn_of
 from shared.sandbox.base import Sandboxes, Workspace
 from shared.settings import Settings
@@ -32,7 +32,6 @@ TABLES = ("table1", "table2", "table3", "table4")
 FACTS = 6  # in a table
 _KEYS = [[f"{letter}{stage}" for letter in "abcdef"] for stage in "1234"]
 _VALUES = [VALUES[start : start + 4] for start in (0, 4, 8, 12)]
-_TIMEOUT = 60
 
 _StageCount = Annotated[int, Field(ge=1, le=len(TABLES))]
 _NoiseFileCount = Annotated[int, Field(ge=0, le=len(FILES) // len(TABLES) - 1)]  # or the names would run out
@@ -105,7 +104,7 @@ class StagedTask(Task):
         async with sandboxes.open(Workspace()) as sandbox:
             await write_files(sandbox, self.files.texts)
             trajectory = await agent(sandbox)
-            answer = await sandbox.run('cat "$WORKSPACE/answer"', _TIMEOUT)
+            answer = await read_answer(sandbox)
         wanted, written = " ".join(self.files.values), " ".join(answer.text.split())
         commands = sum(call.name == "bash" for turn in trajectory.turns for call in turn.calls)
         allowed = len(self.files.texts) + 1 + self.spare_commands  # a read of each file, the answer, and the spare

@@ -8,7 +8,7 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from shared.desk.world import Split, Trail, draw_trail
 from shared.errors import InfrastructureError
-from shared.sandbox.base import Sandbox, Sandboxes, Workspace
+from shared.sandbox.base import CommandResult, Sandbox, Sandboxes, Workspace
 from shared.tasks.base import Agent, Task, TaskSet
 from shared.trajectory.record import Grade
 
@@ -23,6 +23,11 @@ async def write_files(sandbox: Sandbox, files: Mapping[str, str]) -> None:
         raise InfrastructureError(f"Cannot write the task's files: {made.text}")
 
 
+async def read_answer(sandbox: Sandbox) -> CommandResult:
+    """The file `answer`, wherever the agent has left its shell."""
+    return await sandbox.run('cat "$WORKSPACE/answer"', _TIMEOUT)
+
+
 class DeskTask(Task):
     """A task of following one trail, and writing its values to the file `answer`."""
 
@@ -35,7 +40,7 @@ class DeskTask(Task):
         async with sandboxes.open(Workspace()) as sandbox:
             await write_files(sandbox, dict(zip(self.trail.files, self.trail.texts, strict=True)))
             await agent(sandbox)
-            answer = await sandbox.run('cat "$WORKSPACE/answer"', _TIMEOUT)
+            answer = await read_answer(sandbox)
         values = tuple(answer.text.split())
         if values == self.trail.values:
             return Grade(reward=1)
