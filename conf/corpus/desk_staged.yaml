@@ -6,7 +6,7 @@ defaults:
 
 _target_: shared.desk.staged_script.StagedLessons
 drills: 3200
-count: 4500
+count: 6500
 seed: ${seed}
 ramp: 0.35
 drilled: 0.3

@@ -23,7 +23,7 @@ steps:
         until.evaluate='+world=staged tasks.split=train tasks.seed=1000 tasks.count=100 tasks.spare_commands=9
         compaction=desk_random compaction.chance=0.1 compaction.keep_turns=0 sampling.temperature=0'
       - until.pass_rate=0.9
-      - until.rounds=2
+      - until.rounds=3
 
   # The same training for the method and each rival. Tuning is of least_files, threshold and keep_results.
   auto_collect:
