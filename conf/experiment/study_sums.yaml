@@ -40,7 +40,7 @@ steps:
     inputs: {model.path: ./gate_rl/model}
   none_rl:
     stage: rl
-    overrides: [+world=desk_hard_sums_rl, train.lr=2e-4]
+    overrides: [+world=desk_hard_sums_rl, train.lr=4e-4]
     inputs: {model.path: ./base/model}
   none:
     stage: evaluate
@@ -54,8 +54,8 @@ steps:
       - +world=desk_hard_sums_rl
       - length_reward=dapo_lite
       - length_reward.cap=96
-      - length_reward.buffer_share=0.75
-      - length_reward.factor=1
+      - length_reward.buffer_share=1
+      - length_reward.factor=0.25
     inputs: {model.path: ./base/model}
   dapo:
     stage: evaluate
@@ -65,7 +65,7 @@ steps:
     inputs: {model.path: ./dapo_rl/model}
   truncation_above_rl:
     stage: rl
-    overrides: [+world=desk_hard_sums_rl, length_reward=truncation, length_reward.cap=32]
+    overrides: [+world=desk_hard_sums_rl, length_reward=truncation, length_reward.cap=48]
     inputs: {model.path: ./base/model}
   truncation_above:
     stage: evaluate
