@@ -5,7 +5,7 @@ defaults:
   - _self_
 
 _target_: shared.desk.staged_script.StagedLessons
-drills: 3200
+drills: 4800
 count: 6500
 seed: ${seed}
 ramp: 0.35

@@ -6,4 +6,4 @@ scratch:
   layers: 3
   mlp: 192
   seed: ${seed}
-  _unlisted_: [architecture, kv_heads, positions, tied, one_word_replies]
+  _unlisted_: [architecture, kv_heads, positions, rope_theta, tied, one_word_replies]

@@ -6,4 +6,4 @@ scratch:
   width: 64
   mlp: 128
   seed: ${seed}
-  _unlisted_: [architecture, kv_heads, positions, tied]
+  _unlisted_: [architecture, kv_heads, positions, rope_theta, tied]

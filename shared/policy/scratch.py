@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import PositiveInt
+from pydantic import PositiveFloat, PositiveInt
 
 from shared.files import cache_folder
 from shared.ownership import whole_folder
@@ -38,6 +38,7 @@ class Scratch(Settings):
     kv_heads: PositiveInt | None = None  # by default, one for each head
     mlp: PositiveInt = 256  # in a MoE, that of each expert
     positions: PositiveInt = 2048
+    rope_theta: PositiveFloat = 10_000.0  # with a larger one, more of a head matches tokens at any distance
     seed: int = 0
 
     def build(self) -> Path:
@@ -103,6 +104,7 @@ class Scratch(Settings):
             "head_dim": self.width // self.heads,
             "max_position_embeddings": self.positions,
             "tie_word_embeddings": self.tied,
+            "rope_parameters": {"rope_type": "default", "rope_theta": self.rope_theta},
         }
         if self.architecture == "qwen3_moe":
             sizes |= _EXPERTS | {"moe_intermediate_size": self.mlp}
@@ -120,5 +122,10 @@ class Scratch(Settings):
             "linear_num_value_heads": self.heads,
             "linear_key_head_dim": head,
             "linear_value_head_dim": head,
-            "rope_parameters": {"rope_type": "default", "mrope_section": sections, "mrope_interleaved": True},
+            "rope_parameters": {
+                "rope_type": "default",
+                "rope_theta": self.rope_theta,
+                "mrope_section": sections,
+                "mrope_interleaved": True,
+            },
         }

@@ -173,6 +173,7 @@ _ADDED_IN = {
         "prompts.unclosed_quote",
         "sandbox.caps.*",
         "model.scratch.one_word_replies",
+        "model.scratch.rope_theta",
         "tasks.subsets.*.distinct",
     ],
 }
