@@ -2,6 +2,7 @@
 
 import operator
 import random
+import re
 from collections.abc import Sequence
 from itertools import product
 from typing import Literal
@@ -9,9 +10,34 @@ from typing import Literal
 from pydantic import NonNegativeInt, PositiveInt
 
 from shared.desk.world import Split, split_of
+from shared.sandbox.base import Sandboxes
 from shared.settings import Settings
 from shared.tasks.base import Task, TaskSet
-from shared.tasks.math import MathTask
+from shared.tasks.single_turn import SingleTurnTask
+from shared.trajectory.record import Grade
+
+_NUMBER = re.compile(r"(?<!\d)-?\d+(?:\.\d+)?")
+_BEFORE_AN_OPERAND = re.compile(r"\d ?([-+*/\N{MULTIPLICATION SIGN}]|plus|minus|times) ?$")
+
+
+class ArithmeticTask(SingleTurnTask):
+    """A question that is answered by its reply's last number.
+
+    math-verify works an expression out, so under it a reply that only repeats the question would be right.
+    """
+
+    known_by = "prompt"
+
+    answer: int
+
+    async def grade_reply(self, reply: str, sandboxes: Sandboxes) -> Grade:
+        numbers = list(_NUMBER.finditer(reply))
+        if not numbers or _BEFORE_AN_OPERAND.search(reply, endpos=numbers[-1].start()):
+            return Grade(reward=0, detail=f"It gave no answer: {self.answer} was wanted.")
+        given = numbers[-1][0]
+        if float(given) == self.answer:
+            return Grade(reward=1, detail=f"It answered {given}.")
+        return Grade(reward=0, detail=f"The answer is wrong: it answered {given}, and {self.answer} was wanted.")
 
 
 class QuestionKind(Settings):
@@ -45,5 +71,5 @@ class ArithmeticTasks(TaskSet):
             for a, b in pairs[: self.count]:
                 answer = getattr(operator, kind.operation)(a, b)
                 prompt = kind.wording.format(a=a, b=b)
-                tasks.append(MathTask(id=f"{name}-{a}-{b}", prompt=prompt, answer=str(answer), subset=name))
+                tasks.append(ArithmeticTask(id=f"{name}-{a}-{b}", prompt=prompt, answer=answer, subset=name))
         return tasks
