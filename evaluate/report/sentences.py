@@ -31,7 +31,7 @@ def about_contest(contest: Contest) -> list[str]:
     going = [system.label for system in (contest.anchor, *contest.others) if not system.has_ended]
     if going:
         sentence = f"So far: {sentence}"
-    rest = [*_grounds(duel), *_about_the_rest(contest), *_about_margins(duel), *about_the_absent(contest)]
+    rest = [*_grounds(duel), *_about_margins(duel), *_about_the_rest(contest), *about_the_absent(contest)]
     if going:
         rest.append(f"Not finished: {_listed(going)}. Short rollouts end first, so this may change.")
     return [sentence, *rest]

@@ -151,6 +151,7 @@ def test_a_method_is_set_against_its_best_rival_and_not_against_a_control(row, s
     assert "83.3% against 40.0%, on 30 tasks with 3 seeds" in grounds
     assert "In pass rate, the gain is beyond the margin of 10.0 points." in grounds
     assert "In tokens out, the gain may or may not be beyond the margin of 10.0%." in grounds
+    assert grounds.index("margin") < grounds.index("Weak")  # or the margins would seem to be about the other rows
     hard = rows_of(tmp_path / "report/tables/set-hard-ours-against-the-others.md")
     assert [hard[name]["Pass rate, %"] for name in ("Ours", "Strong", "Ceiling (control)")] == ["75.0", "10.0", "100.0"]
     assert hard["Strong"]["Difference"].startswith("**+65.0** (")
