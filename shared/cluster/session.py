@@ -91,8 +91,10 @@ def engine(hardware: Hardware, address: str | None, log_file: Path, verl: bool =
                 yield
         except ray.exceptions.RayError as error:
             logging.getLogger(__name__).exception("A worker failed.")
-            last_line = str(error).strip().rpartition("\n")[2]
-            raise InfrastructureError(f"A Ray worker failed: {last_line}\nSee {log_file}.") from error
+            cause = str(error).strip().rpartition("\n")[2]
+            if isinstance(error, ray.exceptions.OutOfMemoryError):  # whose last line is only advice
+                cause = "its node ran out of host memory, so Ray killed it. Other jobs there count too."
+            raise InfrastructureError(f"A Ray worker failed: {cause}\nSee {log_file}.") from error
 
 
 @contextlib.contextmanager
