@@ -1,2 +1,2 @@
 _target_: shared.desk.random_trigger.RandomTrigger
-chance: 0.12  # 2.04 summaries a task in the world of staged files, with the fallback's
+chance: 0.12  # about two summaries a task in the world of staged files, with the fallback's
