@@ -109,10 +109,10 @@ class Scratch(Settings):
         if self.architecture == "qwen3_moe":
             sizes |= _EXPERTS | {"moe_intermediate_size": self.mlp}
         if self.architecture == "qwen3_5":
-            sizes |= self._hybrid()
+            sizes |= self._hybrid(sizes["rope_parameters"])
         return sizes
 
-    def _hybrid(self) -> dict[str, Any]:
+    def _hybrid(self, rope: dict[str, Any]) -> dict[str, Any]:
         head = self.width // self.heads
         frequencies = head // 8  # a quarter of a head rotates, in pairs. They are shared out among three axes
         sections = [(frequencies + 2 - axis) // 3 for axis in range(3)]
@@ -122,10 +122,5 @@ class Scratch(Settings):
             "linear_num_value_heads": self.heads,
             "linear_key_head_dim": head,
             "linear_value_head_dim": head,
-            "rope_parameters": {
-                "rope_type": "default",
-                "rope_theta": self.rope_theta,
-                "mrope_section": sections,
-                "mrope_interleaved": True,
-            },
+            "rope_parameters": rope | {"mrope_section": sections, "mrope_interleaved": True},
         }
