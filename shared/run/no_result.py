@@ -126,7 +126,8 @@ def _could_compact(folder: RunFolder, config: Config, rows: Rows) -> bool:
 
 def _idle_training(name: str, config: Config, steps: Rows) -> Causes:
     found = {}
-    if steps and not _ever(steps, "grad_norm"):
+    # A model that always passes has nothing to learn. To leave it out would drop a rival for being too good.
+    if not _ever(steps, "grad_norm") and any(step.get("pass_rate") != 1 for step in steps):
         found["gradient"] = f"No step of {name} had a gradient, so its model has learned nothing."
     module, _, reward = config["length_reward"]["_target_"].rpartition(".")
     if module != "rl.length_reward" or reward == "LengthReward":  # a user's own may add up to 0 in every step

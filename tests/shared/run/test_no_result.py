@@ -86,6 +86,8 @@ def trained(folder, reward, steps, **more):
     [
         ("LengthReward", [{}], None),
         ("LengthReward", [{"grad_norm": None}, {"grad_norm": 0.0}], "No step of my/rl had a gradient"),
+        ("LengthReward", [{"grad_norm": 0.0, "pass_rate": 1.0}] * 2, None),  # it had nothing left to learn
+        ("LengthReward", [{"grad_norm": 0.0, "pass_rate": rate} for rate in (1.0, 0.0)], "No step of my/rl had a"),
         ("Mastery", [{}, {}], "The gate of my/rl never opened"),
         ("Mastery", [{"phase": "accuracy", "gate_open": 0.5}, {"phase": "compression"}], "The gate of my/rl never"),
         ("Mastery", [{"phase": "accuracy"}], None),
