@@ -19,7 +19,7 @@ CHECK_PYTHON = $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and
 REPRODUCE := $(BIN)/python -m shared.workflow --skip
 ENVIRONMENTS := install-glm install-harbor install-automationbench install-polybench
 
-.PHONY: $(ENVIRONMENTS) install test test-quick test-peers test-soak test-gpu bench lint run rehearse trial logs demo study reproduce
+.PHONY: $(ENVIRONMENTS) install test test-quick test-peers test-soak test-gpu bench lint run rehearse trial logs demo study study-report reproduce
 
 install: $(VENV)/.installed-$(DEVICE)
 
@@ -132,12 +132,16 @@ reproduce-%: install $$(call environments,$$(call chosen,$$*))
 
 # make study[-WORLD] [SEEDS='0 1 2'] [JOBS=2]. So many seeds run side by side, on one thread each.
 # `make study` is of the demo's worlds. The others are in docs/studies, and have five seeds.
+# If a seed fails, the others are still reported.
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 STUDY := study
 IN_STUDY = $(if $(filter study,$(STUDY)),$(desk_autocompact) $(desk_mastery) $(desk_remory) desk_combined,$(STUDY))
 SEEDS ?= $(if $(filter study,$(STUDY)),0 1 2,0 1 2 3 4)
 study: install
-	@$(MAKE) --no-print-directory -o install -k -j $(JOBS) $(SEEDS:%=study-seed-%)
+	@$(MAKE) --no-print-directory -o install -k -j $(JOBS) $(SEEDS:%=study-seed-%); status=$$?; \
+		$(MAKE) --no-print-directory study-report && exit $$status
+
+study-report:
 	@$(BIN)/python -m evaluate.report runs=[$(RUNS)/$(STUDY)] run_dir=$(RUNS)/$(STUDY)_report max_trajectories=20 \
 		$(filter dry_run=true,$(OPTIONS))
 
@@ -147,4 +151,4 @@ study-staged study-sums study-facts: study-%: install
 study-seed-%:
 	@mkdir -p $(RUNS)/$(STUDY) && echo "Seed $*: its output goes to $(RUNS)/$(STUDY)/seed-$*.log"
 	@OMP_NUM_THREADS=1 $(REPRODUCE) $(IN_STUDY) seed=$* runs_dir=$(RUNS)/$(STUDY)/seed-$* $(OPTIONS) \
-		>>$(RUNS)/$(STUDY)/seed-$*.log 2>&1
+		>>$(RUNS)/$(STUDY)/seed-$*.log 2>&1 || { echo "Seed $*: $$(tail -n 1 $(RUNS)/$(STUDY)/seed-$*.log)" >&2; exit 1; }

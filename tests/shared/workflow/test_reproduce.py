@@ -50,6 +50,18 @@ def chosen(target, *variables):
     return re.search(r"shared.workflow --skip (.*?) --report", said)[1].split()
 
 
+def test_a_study_names_a_seed_that_failed_and_reports_the_others(tmp_path):
+    python = tmp_path / "python"
+    python.write_text('#!/bin/sh\necho "$@"\ncase "$*" in *seed=1*) echo "error: it did not learn"; exit 2;; esac\n')
+    python.chmod(0o755)
+    make = ["make", "-o", "install", "study-sums", f"BIN={tmp_path}", f"RUNS={tmp_path}"]
+    done = subprocess.run([*make, "SEEDS=0 1 2", "JOBS=1"], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode and "Seed 1: error: it did not learn" in done.stderr
+    assert "seed=2" in (tmp_path / "study_sums/seed-2.log").read_text()
+    assert f"evaluate.report runs=[{tmp_path}/study_sums]" in done.stdout
+    assert subprocess.run([*make, "SEEDS=0 2"], cwd=ROOT, capture_output=True).returncode == 0
+
+
 @pytest.mark.slow
 def test_steps_run_in_order_less_those_that_do_not_fit_and_end_in_a_report(own, endpoint, tmp_path):
     said = run("shared.workflow", "--skip", "late", "large", "early", *own, "late:tasks.limit=1").stdout
