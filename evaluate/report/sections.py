@@ -18,7 +18,7 @@ from evaluate.report.runs import ReportedRun
 from evaluate.report.sentences import about_contest, about_one, about_the_absent
 from evaluate.report.systems import MOST_SUBSETS
 from evaluate.report.table import Table
-from evaluate.report.training import training
+from evaluate.report.training import training, why_no_result
 
 T = TypeVar("T")
 
@@ -156,7 +156,7 @@ def of_training(runs: Sequence[ReportedRun]) -> ReportSection:
     note = "Lines are training batches, and marks are held-out tasks. With several seeds, both are means."
     folds = [Fold(f"Curves of {name}", [], list(curves(name, group)), note) for name, group in groups.items()]
     folds = [fold for fold in folds if fold.charts]
-    reasons = list(dict.fromkeys(reason for run in runs for reason in run.no_result))
+    reasons = why_no_result(runs)
     findings = [Finding(["Some of the training gave no result.", *reasons])] if reasons else []
     return ReportSection("Training", [_folded_if_long("Every run", training(runs)), *folds], findings)
 

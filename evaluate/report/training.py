@@ -15,11 +15,18 @@ _VALIDATION = re.compile(r"val/(loss|check|reward|length|(?P<phase>\w+)/kl)")
 
 def training(runs: Sequence[ReportedRun]) -> Table:
     rows = [[Cell(run.marked_label, link=run_page(run)), Cell(run.stage), Cell(_result(run))] for run in runs]
-    notes = [note for run in runs for note in (*run.no_result, *about_departures(run))]
+    notes = [*why_no_result(runs), *(note for run in runs for note in about_departures(run))]
     for run in runs:
         if seen := (run.summary or {}).get("trained_on"):
             notes.append(f"{run.label} was validated on {len(seen):,} tasks that its model had been trained on.")
     return Table("Training and collection", ["Run", "Stage", "Result"], rows, notes=list(dict.fromkeys(notes)))
+
+
+def why_no_result(runs: Sequence[ReportedRun]) -> list[str]:
+    """Each reason once. A step has the same name under every seed, so among several the seed is named."""
+    several = len({run.seed for run in runs}) > 1
+    reasons = [f"Seed {run.seed}: {reason}" if several else reason for run in runs for reason in run.no_result]
+    return list(dict.fromkeys(reasons))
 
 
 def _result(run: ReportedRun) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from evaluate.report.stage import Report
 from evaluate.stage import Evaluate
 from shared.run.folder import RunFolder
 from shared.run.no_result import find_causes, no_result
@@ -101,6 +102,15 @@ def trained(folder, reward, steps, **more):
 def test_a_length_reward_must_have_applied_and_a_step_had_a_gradient(tmp_path, reward, steps, said):
     sentences = no_result(trained(tmp_path / "my/rl", f"rl.length_reward.{reward}", steps))
     assert [sentence[: len(said or "")] for sentence in sentences] == ([said] if said else [])
+
+
+def test_a_report_names_the_seed_whose_training_is_no_result(tmp_path):
+    for seed, norm in enumerate([1.0, 0.0]):
+        steps = [{"step": 1, "grad_norm": norm}]
+        trained(tmp_path / f"runs/seed-{seed}/my/rl", "rl.length_reward.LengthReward", steps, seed=seed)
+    run_here(Report, tmp_path / "report", f"runs=[{tmp_path}/runs]")
+    page = (tmp_path / "report/index.html").read_text()
+    assert "Seed 1: No step of my/rl had a gradient" in page and "Seed 0:" not in page
 
 
 def test_a_model_hands_its_causes_on(evaluate, tmp_path):
