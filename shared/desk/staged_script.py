@@ -103,11 +103,12 @@ class StagedLessons(Source):
 
     prompts: Prompts
     drills: NonNegativeInt  # of the lookup alone. They come first, with tables that grow from one fact
+    mixed_drills: NonNegativeInt  # they come next. In half of them, each key comes before its table
     count: PositiveInt  # of the other lessons
     seed: int
     sizes: StageSizes = StageSizes()
     ramp: float = Field(gt=0, le=1)  # the share of those over which the noise grows from none
-    drilled: float = Field(ge=0, le=1)  # the chance of another drill after one. It falls as the noise grows
+    drilled: float = Field(ge=0, le=1)  # the chance of another drill after one
     summarised: float = Field(ge=0, le=1)  # after each file, the chance that a summary is asked for
     called: float = Field(ge=0, le=1)  # the same for a call to compact(), where it is offered. Half are ignored
     masked: float = Field(ge=0, le=1)  # the same for hiding old results
@@ -116,13 +117,14 @@ class StagedLessons(Source):
     def trajectories(self) -> list[Trajectory]:
         rng = random.Random(f"staged lessons {self.seed}")
         lessons = [_drill(1 + FACTS * i // self.drills, rng) for i in range(self.drills)]
+        lessons += [_either_drill(rng) for _ in range(self.mixed_drills)]
         for i in range(self.count):
             grown = grown_share(i, self.ramp * self.count)
             noise = tuple(int(words * grown) for words in self.sizes.noise)
             files = self.sizes.model_copy(update={"noise": noise}).draw(rng, "train")
             lessons.append(self._play(files, rng.choice(["whole", "summaries", "calls", "masking"]), rng))
-            if rng.random() < self.drilled * (1 - grown):
-                lessons.append(_drill(FACTS, rng))
+            if rng.random() < self.drilled:
+                lessons.append(_either_drill(rng))
         return [Trajectory(task_id=f"lesson-{i}", problem=f"lesson-{i}", events=each) for i, each in enumerate(lessons)]
 
     def _play(self, files: StagedFiles, kind: str, rng: random.Random) -> list[Event]:
@@ -171,3 +173,20 @@ def _drill(facts: int, rng: random.Random) -> list[Event]:
     for key in rng.choices(list(script.facts), k=_LOOKUPS):
         events += [Observation(text=f"file ask {key} next {END}"), Output(text=f"found {script.facts[key]}")]
     return events
+
+
+def _drill_key_first(rng: random.Random) -> list[Event]:
+    """Keys whose tables must be read again. Without these, half the seeds find a key only if it was just asked for."""
+    files = StageSizes(stages=(len(TABLES), len(TABLES)), noise_files=(0, 0)).draw(rng, "train")
+    events: list[Event] = [Opening(system="", task=PROMPT)]
+    for name in rng.sample(TABLES, len(TABLES)):
+        script = Script()
+        script.read(files.texts[name])
+        key = rng.choice(list(script.facts))
+        events += [Observation(text=f"file ask {key} next {END}"), Output(text=turn_of(f"cat {name}"))]
+        events += [Observation(text=files.texts[name]), Output(text=f"found {script.facts[key]}")]
+    return events
+
+
+def _either_drill(rng: random.Random) -> list[Event]:
+    return _drill(FACTS, rng) if rng.random() < 0.5 else _drill_key_first(rng)

@@ -129,7 +129,8 @@ def test_a_table_has_one_split_whatever_its_noise():
 
 @pytest.mark.slow
 def test_lessons_are_right_hold_every_kind_of_context_and_no_unknown_word():
-    base = typed(Sft, "model=desk_staged", "corpus=desk_staged", "data.count=150", "data.drills=12")
+    sizes = "data.count=150", "data.drills=12", "data.mixed_drills=12"
+    base = typed(Sft, "model=desk_staged", "corpus=desk_staged", *sizes)
     lessons, renderer = base.data.trajectories(), base.model.renderer
     taught = {token for lesson in lessons for segment in segments(lesson, renderer) for token in segment.ids}
     words = set(renderer.tokenizer.convert_ids_to_tokens(list(taught)))
@@ -141,7 +142,8 @@ def test_lessons_are_right_hold_every_kind_of_context_and_no_unknown_word():
         if lesson.opening.tools:
             assert lesson.turns[-2].text.endswith(bash(f"echo {' '.join(reversed(values))} > answer"))
         else:  # a drill
-            assert [turn.text for turn in lesson.turns] == [f"found {value}" for value in values]
+            answers = [turn.text for turn in lesson.turns if "cat table" not in turn.text]
+            assert answers == [f"found {value}" for value in values]
 
 
 @pytest.mark.soak
