@@ -37,6 +37,8 @@ def cautions(runs: Sequence[ReportedRun], baselines: Mapping[ReportedRun, Report
     yield from _about_losses(runs)
     for run in runs:
         yield from run.no_result
+        if undone := (run.summary or {}).get("undone"):
+            yield f"{run.label} has learned nothing from the length reward. {undone}"
         yield from _about_files(run)
         yield from about_departures(run)
     yield from _about_pairs(runs, baselines)

@@ -53,6 +53,19 @@ def find_causes(folder: RunFolder, descendants: Sequence[Path] = ()) -> Causes:
     return _that_count(inherited | _own(folder, config), config)
 
 
+def undone_compression(config: Config) -> str | None:
+    """A sentence if the run's model comes from a curriculum that took back every step under the length reward.
+
+    That is still a result. The method acted and failed, and to leave such seeds out would flatter it.
+    """
+    for model in _trained_models(config):
+        source = RunFolder(model.parent)
+        phase = (source.summary() or {}).get("curriculum", {}).get("compression")
+        if phase and phase["from"] == phase["to"] and model.name in ("model", "after_compression", "after_recovery"):
+            return f"The compression phase of {_name(source)} kept none of its steps, and handed on its first model."
+    return None
+
+
 def _causes(folder: RunFolder, descendants: Sequence[Path] = ()) -> Causes:
     """The stored causes. Format version 1 stored none, so they are worked out."""
     summary = folder.summary()
@@ -71,12 +84,17 @@ def _that_count(causes: Causes, config: Config) -> Causes:
     return causes
 
 
+def _trained_models(config: Config) -> list[Path]:
+    """Its model and its memory network, where they lie in the folder of a run."""
+    models = [Path(path).expanduser().resolve() for key, path in named_paths(config).items() if key in _MODELS]
+    return [model for model in models if model.is_dir() and run_config(model.parent)]
+
+
 def _of_its_models(config: Config, descendants: Sequence[Path]) -> Causes:
-    """The causes of the runs in whose folders its model and its memory network lie."""
+    """The causes of the runs that made its models."""
     found: Causes = {}
-    for key, path in named_paths(config).items():
-        model = Path(path).expanduser().resolve()
-        if key not in _MODELS or not model.is_dir() or not run_config(model.parent) or model.parent in descendants:
+    for model in _trained_models(config):
+        if model.parent in descendants:
             continue
         found |= _causes(RunFolder(model.parent), descendants)
         if model.name == "after_accuracy":  # it is from before the length reward was on

@@ -14,7 +14,7 @@ from shared.ownership import run_config
 from shared.run.basis import Basis, local_inputs
 from shared.run.folder import RunFolder, Summary
 from shared.run.migrations import CONFIG
-from shared.run.no_result import find_causes, no_result
+from shared.run.no_result import find_causes, no_result, undone_compression
 from shared.run.outputs import check_folder, holds_private_text
 from shared.settings import flatten, named_paths
 from shared.stage.base import Stage, Work
@@ -109,6 +109,8 @@ def _do(work: Work, stage: Stage, folder: RunFolder) -> None:
         summary |= stage.begin(folder)
         summary |= work(folder, log)
         summary["no_result"] = find_causes(folder) | summary.get("no_result", {})
+        if undone := undone_compression(folder.config()):
+            summary["undone"] = undone
         folder.write_summary(summary)
         log.summary(summary)
 

@@ -52,8 +52,9 @@ def test_no_step_is_refused_or_takes_other_settings_than_its_file_gives(tmp_path
         stages[command.name] = stage
         if "prompts" in config and Lineage.of(stage.model).habits != Habits():
             bare = plain(config_of(command, tmp_path, models_defaults=False), resolve=False)
-            changed += [f"{command.name}: {group}" for group in Habits.model_fields if config[group] != bare[group]]
-        if isinstance(stage, Evaluate) and is_generated:
+            groups = Habits.model_fields.keys() & config.keys()
+            changed += [f"{command.name}: {group}" for group in groups if config[group] != bare[group]]
+        if isinstance(stage, Evaluate) and is_generated and "_tuning/" not in command.name:  # that is on training tasks
             tasks = stage.tasks.load()
             assert stage.screen(tasks) == tasks
         if isinstance(stage, Sft | Rl | MemoryStage):

@@ -125,6 +125,18 @@ def test_a_model_hands_its_causes_on(evaluate, tmp_path):
     }
 
 
+@pytest.mark.parametrize(
+    ("export", "kept_step", "is_said"), [("model", 4, True), ("model", 8, False), ("after_accuracy", 4, False)]
+)
+def test_a_compression_that_was_undone_is_a_result_that_says_so(evaluate, tmp_path, export, kept_step, is_said):
+    rl = trained(tmp_path / "my/rl", "rl.length_reward.Mastery", [{"gate_open": 1.0, "length_reward": -0.1}])
+    rl.write_summary(rl.summary() | {"curriculum": {"compression": {"from": {"step": 4}, "to": {"step": kept_step}}}})
+    assert evaluate(["Done."], "compaction=none", f"model.path={rl.path / export}") == {}
+    shutil.rmtree(rl.path)
+    run_here(Report, tmp_path / "report", f"runs=[{tmp_path}/run]")
+    assert ("phase of my/rl kept none of its steps" in (tmp_path / "report/index.html").read_text()) == is_said
+
+
 def test_a_run_that_was_moved_to_where_its_model_lay_is_read(tmp_path):
     moved = trained(tmp_path / "rl", "rl.length_reward.Mastery", [{}], model={"path": f"{tmp_path}/rl/model"})
     assert len(no_result(moved)) == 1

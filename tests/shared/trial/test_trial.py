@@ -18,6 +18,7 @@ from tests.helpers import read_lines, run, summary_of, write_lines
 SMALLER = "tasks.sample", "repeats", "train.", "critic.warmup", "curriculum.steps", "dynamic_sampling.max"
 SMALLER += "filters.keep_all", "passages.", "histories.", "source.limit", "arguments", "prepared_dir", "keep_check"
 SMALLER += ("trained_tasks",)  # one handful may be drawn for training and for validation
+SMALLER += ("until",)  # two updates pass no check
 SOME = "autocompact_qwen30b", "mastery_one_gpu"
 EVERY = [
     pytest.param(file.stem, marks=pytest.mark.slow if file.stem in SOME else pytest.mark.soak)
