@@ -188,6 +188,17 @@ def test_every_row_has_a_role_and_every_table_a_method_and_a_rival():
         assert {"method", "rival"} <= roles and None not in roles, names
 
 
+@pytest.mark.parametrize("method", ["desk_autocompact/evaluate", "desk_mastery/evaluate", "desk_remory/evaluate"])
+def test_a_desk_method_meets_every_row_that_ran_under_its_conditions(method):
+    def conditions(name):
+        config = built(name)[1]
+        return [config[key] for key in ("tasks.name", "sampling.temperature", "agent.context_window")]
+
+    rows = [name for name, step in STEPS.items() if name.startswith("desk_") and step.stage == "evaluate"]
+    alike = [name for name in rows if conditions(name) == conditions(method)]
+    assert len(alike) > 1 and not [name for name in alike if not STEPS[name].role]
+
+
 def own_machine(experiment, stage):
     """A step that only samples runs on the node that its experiment trains on."""
     trainer = stage

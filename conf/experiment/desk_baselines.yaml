@@ -3,6 +3,7 @@ steps:
   selfcompact:
     stage: evaluate
     label: SelfCompact
+    role: rival
     overrides: [+world=desk, compaction=selfcompact, compaction.keep_turns=0, compaction.first_round=2, compaction.min_tokens=48]
     inputs: {model.path: desk_autocompact/base/model}
   compressor_collect:
@@ -26,6 +27,7 @@ steps:
   compressor:
     stage: evaluate
     label: SWE-Compressor
+    role: rival
     overrides: [+world=desk, compaction.keep_turns=0, compaction.fallback=false]
     inputs: {model.path: ./compressor_sft/model}
   compactionrl_rl:
@@ -48,6 +50,7 @@ steps:
   compactionrl:
     stage: evaluate
     label: CompactionRL
+    role: rival
     overrides: [+world=desk, compaction=fixed, compaction.keep_turns=0, compaction.max_compactions=3]
     inputs: {model.path: ./compactionrl_rl/model}
   grpo_rl:
@@ -65,5 +68,6 @@ steps:
   grpo:
     stage: evaluate
     label: CompactionRL's GRPO ablation
+    role: rival
     overrides: [+world=desk, compaction=fixed, compaction.keep_turns=0, compaction.max_compactions=3]
     inputs: {model.path: ./grpo_rl/model}

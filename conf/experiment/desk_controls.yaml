@@ -4,13 +4,16 @@ steps:
   ignored:
     stage: evaluate
     label: AutoCompact, calls ignored
+    role: control
     overrides: [compaction=ignored, compaction.fallback=false]
     inputs: {model.path: desk_autocompact/rl/model}
   fallback:
     stage: evaluate
     label: AutoCompact, with the fallback
+    role: control
     overrides: [compaction=auto, compaction.keep_turns=0]
     inputs: {model.path: desk_autocompact/rl/model}
+  # The rest have another temperature or window, and so no role: they are compared with each other.
   greedy_base:
     stage: evaluate
     label: Base, greedy

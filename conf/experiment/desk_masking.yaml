@@ -9,16 +9,19 @@ steps:
   masking:
     stage: evaluate
     label: Masking
+    role: rival
     overrides: [compaction=masking, compaction.keep_results=2, compaction.batch=2, compaction.placeholder=file]
     inputs: {model.path: desk_autocompact/base/model}
   clearing:
     stage: evaluate
     label: Clearing
+    role: rival
     overrides: [compaction=clearing, compaction.keep_results=1, compaction.placeholder=file]
     inputs: {model.path: desk_autocompact/base/model}
   hybrid:
     stage: evaluate
     label: Hybrid
+    role: rival
     overrides:
       - compaction=hybrid
       - compaction.keep_results=2

@@ -7,6 +7,7 @@ steps:
   none:
     stage: evaluate
     label: No penalty
+    role: rival
     overrides: [+world=desk_sums]
     inputs: {model.path: ./none_rl/model}
   dapo_lite_rl:
@@ -16,6 +17,7 @@ steps:
   dapo_lite:
     stage: evaluate
     label: DAPO-lite
+    role: rival
     overrides: [+world=desk_sums]
     inputs: {model.path: ./dapo_lite_rl/model}
   dapo_heavy_rl:
@@ -25,6 +27,7 @@ steps:
   dapo_heavy:
     stage: evaluate
     label: DAPO-heavy
+    role: rival
     overrides: [+world=desk_sums]
     inputs: {model.path: ./dapo_heavy_rl/model}
   truncation_rl:
@@ -34,5 +37,6 @@ steps:
   truncation:
     stage: evaluate
     label: Hard truncation
+    role: rival
     overrides: [+world=desk_sums]
     inputs: {model.path: ./truncation_rl/model}

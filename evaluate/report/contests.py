@@ -51,6 +51,7 @@ class Contest:
     others: Sequence[System]
     measures: Mapping[str, Measure]  # the score, and then the cost
     within: str | None = None  # the name of a subset of the tasks
+    bystanders: Sequence[System] = ()  # rows on the same tasks that a method does not meet, since they have no role
 
     @property
     def of_a_method(self) -> bool:
@@ -167,7 +168,9 @@ def contests_of(
     for method in (system for system in systems if system.role == "method"):
         own_cost = next((name for name in method.margins if name in COSTS), cost)
         others = _opponents(method, systems, baselines.get(method))
-        contests.append(Contest(benchmark, method, others, {name: measures[name] for name in (score, own_cost)}))
+        own_measures = {name: measures[name] for name in (score, own_cost)}
+        bystanders = [] if method.against else [each for each in systems if not each.role and each not in others]
+        contests.append(Contest(benchmark, method, others, own_measures, bystanders=bystanders))
     if contests:
         return contests
     for base in dict.fromkeys(baselines.values()):

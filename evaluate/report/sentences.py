@@ -184,6 +184,8 @@ def about_the_absent(contest: Contest) -> Iterator[str]:
     met = [duel.other for duel in contest.duels]
     if unmet := [system.label for system in contest.others if system.results and system not in met]:
         yield f"Not compared, for want of graded tasks under the same seed: {_listed(unmet)}."
+    if contest.bystanders:
+        yield f"Not compared, for want of a role: {_listed(system.label for system in contest.bystanders)}."
     labels = [system.runs[0].config.get("label") for system in contest.others]
     if missing := [label for label in anchor.against if label not in labels]:
         yield f"{anchor.label} is meant to be compared with rows that are not here: {_listed(missing)}."

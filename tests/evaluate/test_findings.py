@@ -166,6 +166,15 @@ def test_a_saving_over_the_best_rival_does_not_hide_one_that_is_as_cheap_and_as_
 
 
 @pytest.mark.slow
+def test_a_win_over_the_best_rival_names_a_row_that_was_given_no_role(row, said):
+    row("Ours", 25, role="method")
+    row("Weak", 5, role="rival")
+    row("Forgotten", 28)
+    headline, grounds = said()
+    assert headline.startswith("Ours beats Weak") and grounds.endswith("Not compared, for want of a role: Forgotten.")
+
+
+@pytest.mark.slow
 def test_the_best_of_many_runs_is_not_taken_for_a_winner(row, said):
     row("Base", 10)
     row("Lucky", 16)
