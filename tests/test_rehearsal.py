@@ -113,7 +113,7 @@ def test_each_stage_moves_every_matrix_and_each_expert_that_got_a_token(headline
 @pytest.mark.public_data
 def test_a_control_at_a_rate_of_zero_exports_the_model_that_it_started_from(headline, tmp_path):
     runs = headline[0]
-    shutil.copytree(runs.parent / "public_stand_ins", tmp_path / "rehearsal/public_stand_ins")
+    shutil.copytree(runs.parent, tmp_path / "rehearsal", ignore=shutil.ignore_patterns(HEADLINE))  # the stand-ins
     rehearse(tmp_path, "train.lr=0")
     control = tmp_path / "rehearsal" / HEADLINE / "rl/model"
     start = Model(path=str(runs.parent / "public_stand_ins/qwen3_moe")).weights().state_dict()
