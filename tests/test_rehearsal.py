@@ -154,3 +154,13 @@ def test_a_dry_run_misses_a_file_of_the_users_and_no_stand_in(tmp_path, monkeypa
     command.rehearse(RunRequest(["base_qwen8b"], overrides, dry_run=True))
     missing = capsys.readouterr().out.partition("Missing here:")[2].partition("The hub")[0]
     assert missing.split() == ["data:", "absent.jsonl"] and not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_a_data_set_that_has_a_stand_in_is_not_asked_of_the_hub(tmp_path, monkeypatch):
+    for name in ("PALIMPSEST_DATA", "STAND_INS", "STAND_IN_JUDGE"):
+        monkeypatch.setenv(name, "none")
+    planned = []
+    monkeypatch.setattr(command, "run_steps", lambda request, steps: planned.extend(steps))
+    command.rehearse(RunRequest(["remory_qwen27b"], [f"runs_dir={tmp_path}"], dry_run=True))
+    assert planned and not [need.what for step in planned for need in step.needs() if need.kind == "data"]

@@ -123,7 +123,8 @@ def _listed_files(key: str, paths: tuple[Path, ...], filled: Collection[str]) ->
 def _data(part: Settings, values: Mapping[str, Any]) -> Iterator[Need]:
     """The model, the file or the data set that one section names."""
     path = values.get("path") or values.get("tasks_dir")
-    dataset = values.get("dataset")
+    has_file = getattr(part, "path", None)  # which wins over a data set, and is not in `values` if it is yet to be made
+    dataset = None if has_file else values.get("dataset")
     if isinstance(part, Model) and path:
         yield Need("model", path, part.fetch_config, quick=not part.on_hub)
     elif isinstance(part, HubFolder) and path:
