@@ -48,11 +48,13 @@ steps:
   fixed_borrowed:
     stage: evaluate
     label: Fixed + another's memory
+    role: control
     overrides: [+world=desk_combined, compaction=remory_borrowed]
     inputs: {model.path: ./fixed_rl/model, compaction.memory.path: ./fixed_memory}
   fixed_full:
     stage: evaluate
     label: Fixed, full history
+    role: control
     overrides: [+world=desk, tasks.name=desk_combined, agent.context_window=512, compaction=none]
     inputs: {model.path: ./fixed_rl/model}
 
@@ -96,11 +98,13 @@ steps:
   learned_borrowed:
     stage: evaluate
     label: Learned + another's memory
+    role: control
     overrides: [+world=desk_combined, compaction=remory_auto_borrowed, compaction.fallback=false]
     inputs: {model.path: ./learned_rl/model, compaction.memory.path: ./learned_memory}
   learned_full:
     stage: evaluate
     label: Learned, full history
+    role: control
     overrides: [+world=desk, tasks.name=desk_combined, agent.context_window=512, compaction=none]
     inputs: {model.path: ./learned_rl/model}
 

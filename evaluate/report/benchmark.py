@@ -99,11 +99,13 @@ class Benchmark:
         return Seeds(self.name, self.systems, self._baselines_among(self.systems), measures)
 
     def cautions(self) -> Iterator[str]:
-        """Those of each seed. One that holds for all is said once."""
+        """Those that hold for every seed, and then each seed's own."""
         by_seed = {each.runs[0].seed: list(each.cautions()) for each in self.comparisons}
+        first, *rest = by_seed.values()
+        common = [note for note in first if all(note in notes for notes in rest)]
+        yield from common
         for seed, notes in by_seed.items():
-            for note in notes:
-                yield note if all(note in others for others in by_seed.values()) else f"Seed {seed}: {note}"
+            yield from (f"Seed {seed}: {note}" for note in notes if note not in common)
 
     def _baselines_among(self, rows: Sequence[Labelled]) -> Mapping[Labelled, Labelled]:
         """For each row: the one before compression, else the first of `baselines` that is here, else the first."""
