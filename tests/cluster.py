@@ -18,7 +18,7 @@ class TwoNodes:
         assert self.address.startswith("127.0.0.1:")
 
     def tell(self, order):
-        """`lose` kills the second node's raylet, and `add` starts a new node."""
+        """`lose` kills the second node's raylet, `settle` waits until Ray knows, and `add` starts a new node."""
         print(order, file=self._process.stdin, flush=True)
         assert self._process.stdout.readline() == "done\n"
 
@@ -49,7 +49,12 @@ def serve():
         second = add("second")
         print(cluster.address, file=orders)
         for order in sys.stdin:
-            second = add("second") if order == "add\n" else cluster.remove_node(second, allow_graceful=False)
+            if order == "add\n":
+                second = add("second")
+            elif order == "lose\n":
+                cluster.remove_node(second, allow_graceful=False)
+            else:
+                cluster.wait_for_nodes(timeout=180)
             print("done", file=orders)
     finally:
         cluster.shutdown()

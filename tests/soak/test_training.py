@@ -67,6 +67,7 @@ def test_rl_on_two_nodes_stops_when_one_is_lost_and_resumes_with_another(stalene
         cluster.tell("lose")
         assert "Traceback" not in started.ends_with(1)
         before = read_lines(metrics)
+        cluster.tell("settle")  # a run can end before Ray misses the node's heartbeats
         assert "the cluster has 1 such nodes" in run(*argv, env=cluster.env, status=2).stderr
         cluster.tell("add")
         run(*argv, env=cluster.env)
