@@ -7,7 +7,8 @@ overrides:
   - compaction=fixed
   - compaction.threshold=512
   - compaction.keep_turns=1
-  - compaction.prefill_heading=true
+  - compaction.summary_tokens=96
+  - prompts.summary_request='Say in one short sentence what has happened so far.'  # or it never ends
   - agent.max_steps=2
   - agent.context_window=4096
   - sampling.max_tokens=32

@@ -149,6 +149,7 @@ _CHANGED_IN = {
         "*summhay*/*": ["compaction.summary_tokens"],
         "remory_smollm2/*": ["compaction.summary_tokens", "compaction.prefill_heading"],
         "gsm8k_smollm2/rl*": ["agent.context_window", "hardware.tokens_per_pass"],
+        "swe_smollm2/*": ["compaction.summary_tokens", "compaction.prefill_heading"],
         "swe_smollm2/rl*": ["hardware.gradient_checkpointing"],
         "*_glm/*": [
             "agent.context_window",
