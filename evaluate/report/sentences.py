@@ -136,6 +136,9 @@ def _grounds(duel: Duel) -> Iterator[str]:
         yield "They score the same on every task."
     elif gap.differing < FEWEST_THAT_DIFFER:
         yield f"They differ on only {_counted(gap.differing, 'task')}, which is too few to tell."
+    if duel.cost.values and 0 < duel.cost.differing < FEWEST_THAT_DIFFER:
+        noun = column_of(duel.cost.name).noun
+        yield f"In {noun} they differ on only {_counted(duel.cost.differing, 'task')}, which is too few to tell."
 
 
 def _about_margins(duel: Duel) -> Iterator[str]:

@@ -175,6 +175,15 @@ def test_a_win_over_the_best_rival_names_a_row_that_was_given_no_role(row, said)
 
 
 @pytest.mark.slow
+def test_a_cost_that_differs_on_a_few_tasks_says_why_that_is_no_clear_difference(said, tmp_path):
+    for label, tokens in (("Base", 10), ("Long", 20)):
+        answers = [answer(task, True, tokens + task) for task in range(3)]
+        stored(tmp_path / "runs" / label, label, "set", answers, pricing={})
+    headline, grounds = said()
+    assert "no clear difference in tokens out" in headline and "In tokens out they differ on only 3 tasks" in grounds
+
+
+@pytest.mark.slow
 def test_the_best_of_many_runs_is_not_taken_for_a_winner(row, said):
     row("Base", 10)
     row("Lucky", 16)
