@@ -93,6 +93,7 @@ def test_a_task_a_compaction_and_a_reward_from_outside_are_trained_with(page, tm
     rows = read_lines(tmp_path / "runs/painting/metrics.jsonl")
     runs = read_trajectories(tmp_path / "runs/painting")
     assert {run.task_id for run in runs} == {"red", "green", "blue"} and rows[-1]["reward"] > rows[0]["reward"] + 0.1
+    assert fmean(len(run.compactions) for run in runs) > 0.5
     assert max(row["peak_context"] for row in rows) < 60  # so it was not the length trigger that asked
     for row in rows:  # a random model's one word is often a special token, and that summary is empty
         assert row["compactions"] > 0 and row["compactions"] + row["failed_summaries"] == pytest.approx(1)

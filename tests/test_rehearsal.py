@@ -146,10 +146,15 @@ def test_an_experiment_in_another_projects_harness_says_why_it_cannot(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.slow
-def test_a_dry_run_misses_a_file_of_the_users_and_no_stand_in(tmp_path, monkeypatch, capsys):
-    for name in ("PALIMPSEST_DATA", "STAND_INS", "STAND_IN_JUDGE"):  # so that those which it sets are removed again
+@pytest.fixture
+def in_process(monkeypatch):
+    """For a rehearsal in this process, on generated rows. The variables that it sets are removed again."""
+    for name in ("PALIMPSEST_DATA", "STAND_INS", "STAND_IN_JUDGE"):
         monkeypatch.setenv(name, "none")
+
+
+@pytest.mark.slow
+def test_a_dry_run_misses_a_file_of_the_users_and_no_stand_in(tmp_path, in_process, capsys):
     overrides = [f"runs_dir={tmp_path}", "tasks.path=absent.jsonl"]
     command.rehearse(RunRequest(["base_qwen8b"], overrides, dry_run=True))
     missing = capsys.readouterr().out.partition("Missing here:")[2].partition("The hub")[0]
@@ -157,9 +162,7 @@ def test_a_dry_run_misses_a_file_of_the_users_and_no_stand_in(tmp_path, monkeypa
 
 
 @pytest.mark.slow
-def test_a_data_set_that_has_a_stand_in_is_not_asked_of_the_hub(tmp_path, monkeypatch):
-    for name in ("PALIMPSEST_DATA", "STAND_INS", "STAND_IN_JUDGE"):
-        monkeypatch.setenv(name, "none")
+def test_a_data_set_that_has_a_stand_in_is_not_asked_of_the_hub(tmp_path, in_process, monkeypatch):
     planned = []
     monkeypatch.setattr(command, "run_steps", lambda request, steps: planned.extend(steps))
     command.rehearse(RunRequest(["remory_qwen27b"], [f"runs_dir={tmp_path}"], dry_run=True))
