@@ -13,7 +13,7 @@ steps:
     role: control
     overrides: [compaction=auto, compaction.keep_turns=0]
     inputs: {model.path: desk_autocompact/rl/model}
-  # The rest have another temperature or window, and so no role: they are compared with each other.
+  # The rest have another temperature or window, so they are no fair rivals and have no role.
   greedy_base:
     stage: evaluate
     label: Base, greedy
