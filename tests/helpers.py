@@ -160,6 +160,14 @@ def stop_after_a_checkpoint(folder, module, *arguments):
     return int(marker.read_text())
 
 
+def await_step(process, folder, step):
+    """Return once a training has logged this step. What it prints cannot tell, since that leaves out quick steps."""
+    metrics = folder / "metrics.jsonl"
+    while not metrics.exists() or metrics.read_text().count("\n") < step:
+        assert process.poll() is None, f"The run ended before step {step}."
+        time.sleep(0.01)
+
+
 def read_lines(path):
     return [json.loads(line) for line in Path(path).read_text().splitlines()]
 

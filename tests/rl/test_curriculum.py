@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from rl.curriculum import Curriculum
 from rl.stop_rule import StopRule, ValidationPoint
 from shared.workflow.experiment import load_experiment
-from tests.helpers import ROOT, command, read_lines, run, summary_of
+from tests.helpers import ROOT, await_step, command, read_lines, run, summary_of
 
 
 def curve(accuracies, lengths=None, rollouts=2000):
@@ -89,8 +89,8 @@ def test_a_real_collapse_is_undone_across_a_kill(tmp_path):
     arguments += ["dynamic_sampling.max_refills=1", "train.batch_size=4", "sampling.max_tokens=24"]
     arguments += ["trained_tasks=allow"]  # most sums this short were among the lessons
     arguments += [f"model.path={tmp_path}/desk_mastery/base/model", f"run_dir={tmp_path}/rl"]
-    with subprocess.Popen(command("rl", *arguments), cwd=ROOT, stderr=subprocess.PIPE, text=True) as first:
-        next(line for line in first.stderr if line.startswith("step 2/"))
+    with subprocess.Popen(command("rl", *arguments), cwd=ROOT) as first:
+        await_step(first, tmp_path / "rl", 2)
         for process in (psutil.Process(first.pid), *psutil.Process(first.pid).children(recursive=True)):
             process.send_signal(signal.SIGKILL)
     before = read_lines(tmp_path / "rl/metrics.jsonl")

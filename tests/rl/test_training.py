@@ -16,7 +16,7 @@ from rl.stage import Rl
 from shared.run.results import METRICS
 from shared.trajectory.reading import read_trajectory
 from shared.trajectory.segments import segments
-from tests.helpers import ROOT, command, read_lines, run, summary_of, typed
+from tests.helpers import ROOT, await_step, command, read_lines, run, summary_of, typed
 from tests.offline_wandb import drawn, offline_run
 
 pytestmark = pytest.mark.slow
@@ -41,13 +41,12 @@ def test_smoke_learns_across_an_interruption_on_loopback_alone(tmp_path, sandbox
     home.mkdir()
     env = {"HOME": str(home), "XDG_CACHE_HOME": f"{tmp_path}/cache", "XDG_CONFIG_HOME": f"{tmp_path}/config"}
     arguments = "+experiment=smoke", sandbox_choice, f"runs_dir={tmp_path}"
-    with subprocess.Popen(
-        command("rl", *arguments), cwd=ROOT, env=os.environ | env, stderr=subprocess.PIPE, text=True
-    ) as first:
-        next(line for line in first.stderr if line.startswith("step 11/"))
+    with subprocess.Popen(command("rl", *arguments), cwd=ROOT, env=os.environ | env) as first:
+        await_step(first, folder, 7)
         family = [psutil.Process(first.pid), *psutil.Process(first.pid).children(recursive=True)]
         pids = {process.pid for process in family}
         hosts = {link.laddr.ip for link in psutil.net_connections() if link.pid in pids}
+        await_step(first, folder, 11)  # one past a checkpoint
         first.terminate()
         assert first.wait(120) == 130
     assert hosts and all(ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback for host in hosts), hosts
