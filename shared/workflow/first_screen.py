@@ -117,8 +117,12 @@ def _disk(steps: Sequence[PlannedStep], estimates: Mapping[str, Estimate], at_on
         parts.append(f"up to {amount(peak)} of checkpoints and models, of which {amount(disk.kept)} stay")
     models = [step.stage.loaded_model for step in steps]
     by_name = {model.path: model.dimensions() for model in models if model and model.on_hub}
-    if from_hub := sum(weight_bytes(dimensions) for dimensions in by_name.values() if dimensions):
-        parts.append(f"{amount(from_hub)} of models from the hub")
+    sizes = {name: weight_bytes(dimensions) for name, dimensions in by_name.items() if dimensions}
+    if sizes:
+        parts.append(f"{amount(sum(sizes.values()))} of models from the hub")
+    downloads = {need.what for step in steps for need in step.needs() if need.kind == "model" and not need.quick}
+    if uncounted := sorted(downloads - sizes.keys()):  # such as a released memory network
+        parts.append(f"not counted: {', '.join(uncounted)}")
     return "; ".join(parts) or "no checkpoints"
 
 

@@ -209,6 +209,13 @@ def test_a_dry_run_starts_with_the_steps_their_totals_and_what_is_missing(machin
     assert "no-vllm" in missing and "judge.base_url" in missing and "GPUs: for 2 steps" in missing
 
 
+def test_a_dry_run_names_the_downloads_whose_size_it_does_not_know(machine, tmp_path, capsys):
+    machine()
+    print_plan(plan(RunRequest(["released_browsecomp_qwen27b"], (f"runs_dir={tmp_path}",))))
+    screen = " ".join(capsys.readouterr().out.split())
+    assert "of models from the hub; not counted: mocoV3/Qwen3.8-27B-REMORY-1.9B images:" in screen
+
+
 def test_lora_and_asynchrony_change_what_a_gpu_holds(large):
     def state(*arguments):
         stage = typed(Rl, large, "tasks=smoke", "hardware=nodes", *arguments)
