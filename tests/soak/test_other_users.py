@@ -5,6 +5,7 @@ import json
 import os
 import re
 import signal
+import socket
 import tempfile
 import threading
 from pathlib import Path
@@ -55,6 +56,14 @@ def start(open_folder):
 
 
 @pytest.fixture
+def own_metrics_ports(monkeypatch):
+    """Ray's are fixed by default, and it does without them while another Ray holds them."""
+    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+        monkeypatch.setenv("AUTOSCALER_METRIC_PORT", str(first.getsockname()[1]))
+        monkeypatch.setenv("DASHBOARD_METRIC_PORT", str(second.getsockname()[1]))
+
+
+@pytest.fixture
 def stalling(endpoint):
     """The endpoint, which answers until its `stall` is set."""
     endpoint.stall, done = threading.Event(), threading.Event()
@@ -85,6 +94,7 @@ def kind_of(listener, kinds):
     return kinds.get(listener.port, "gloo")
 
 
+@pytest.mark.usefixtures("own_metrics_ports")
 def test_a_second_user_is_served_by_no_socket_and_reads_nothing_private(open_folder, start, stalling, sandbox_choice):
     as_stranger = second_user()
     rl = start("rl", *RL, sandbox_choice, RAY_AUTH_MODE="disabled")  # as some sites set it, for their own clusters
