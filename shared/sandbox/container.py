@@ -48,7 +48,7 @@ class Container:
         return reading.data.decode(errors="replace").strip() if reading.end == "marker" else ""
 
     async def kill_processes(self) -> None:
-        """End interval process but the first. The guard makes sure that the container has process ids of its own."""
+        """End every process but the first. The guard makes sure that the container has process ids of its own."""
         await self.errand("[ $$ != 1 ] || kill -9 -1")
 
 

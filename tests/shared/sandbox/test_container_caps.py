@@ -17,7 +17,8 @@ from tests.shared.sandbox.engines import real_engine, stand_in, with_image
 from tests.shared.sandbox.test_caps import HOLD
 
 pytestmark = pytest.mark.slow
-END_THE_CONTAINER = "echo exit > /proc/1/fd/0; head -c 1 /dev/zero > /proc/1/fd/0; sleep 60"
+# It tries again, since the first process has /dev/null for its input during an errand.
+END_THE_CONTAINER = r"for _ in {1..60}; do printf 'exit\0' > /proc/1/fd/0; sleep 1; done"
 
 
 @pytest.fixture(scope="module", params=["stand-in", pytest.param("engine", marks=pytest.mark.peers)])
