@@ -162,10 +162,13 @@ def stop_after_a_checkpoint(folder, module, *arguments):
 
 def await_step(process, folder, step):
     """Return once a training has logged this step. What it prints cannot tell, since that leaves out quick steps."""
-    metrics = folder / "metrics.jsonl"
-    while not metrics.exists() or metrics.read_text().count("\n") < step:
+    while lines(folder / "metrics.jsonl") < step:
         assert process.poll() is None, f"The run ended before step {step}."
         time.sleep(0.01)
+
+
+def lines(path):
+    return path.read_bytes().count(b"\n") if path.exists() else 0
 
 
 def read_lines(path):

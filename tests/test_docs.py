@@ -10,9 +10,8 @@ import pytest
 
 from shared.trajectory.reading import read_trajectories
 from tests.dry_runs import failures
-from tests.helpers import ROOT, read_lines
+from tests.helpers import ROOT, lines, read_lines
 from tests.manual import commands_of, defines, files_of, prose_of, write_files
-from tests.soak.watching import lines
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 EXTENDING = ROOT / "docs/extending.md"

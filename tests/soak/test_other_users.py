@@ -14,10 +14,10 @@ import psutil
 import pytest
 from openai import OpenAI
 
-from tests.helpers import run
+from tests.helpers import lines, run
 from tests.soak.clients import REQUESTS
 from tests.soak.listening import as_owner, listeners, second_user
-from tests.soak.watching import Started, lines
+from tests.soak.watching import Started
 
 pytestmark = pytest.mark.soak
 REFUSALS = {"Permission denied", "401", "UNAUTHENTICATED", "no answer"}

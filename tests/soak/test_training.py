@@ -7,11 +7,11 @@ import time
 import pytest
 
 from tests.cluster import two_nodes
-from tests.helpers import read_lines, run
+from tests.helpers import lines, read_lines, run
 from tests.memory.conftest import actor, brief_actor  # noqa: F401
 from tests.memory.test_training import arguments as memory  # noqa: F401
 from tests.sft.test_training import arguments as sft  # noqa: F401
-from tests.soak.watching import Started, lines
+from tests.soak.watching import Started
 
 pytestmark = pytest.mark.soak
 SMOKE = "+experiment=smoke", "logger=none", "train.batch_size=2", "validation.repeats=1"

@@ -57,7 +57,3 @@ class Started:
 def _runs(process):
     with contextlib.suppress(psutil.Error):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-
-
-def lines(path):
-    return path.read_bytes().count(b"\n") if path.exists() else 0
